@@ -1,0 +1,1 @@
+"""Graph, micro-clusters, merge scores and the merge tree, for both methods."""

@@ -1,0 +1,55 @@
+"""Read a stored result back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._cluster._tree import Tree
+from .._prep._assay import examples
+from ._plain import from_plain
+from ._sources import Data
+
+FORMAT_VERSION = 1
+
+
+def find_result(data: Data, key: str | None, method: str | None = None) -> tuple[str, Mapping[str, Any]]:
+    """Return the key and the record of a fit. With no key, the object must hold one fit, or one named "scunc"."""
+    fits = {
+        name: x for name, x in data.uns.items() if isinstance(x, Mapping) and "format_version" in x and "method" in x
+    }
+    if key is None:
+        names = [name for name, record in fits.items() if method in {None, record["method"]}]
+        key = names[0] if len(names) == 1 else method or "scunc"
+    if key not in fits:
+        others = (
+            f"It has {examples(fits, 10)}: pass one as `key`." if fits else f"Run `mc.tl.{method or 'scunc'}` first."
+        )
+        raise KeyError(f"The object has no mucluster result named {key!r}. {others}")
+    record = fits[key]
+    if record["format_version"] > FORMAT_VERSION:
+        raise ValueError(
+            f"Result {key!r} has format_version {record['format_version']}, and this mucluster reads up to "
+            f"{FORMAT_VERSION}. Upgrade mucluster."
+        )
+    if method not in {None, record["method"]}:
+        raise ValueError(f"Result {key!r} was made by {record['method']}, and this needs one from {method}.")
+    return key, record
+
+
+def hash_names(names: np.ndarray) -> np.ndarray:
+    """Return a number for each cell name, so that a stored tree finds its cells after they are reordered or subset."""
+    return pd.util.hash_array(names.astype(object), categorize=False)
+
+
+def read_tree(data: Data, key: str, record: Mapping[str, Any]) -> tuple[Tree, np.ndarray]:
+    """Return the tree, with the leaves of the cells that are still in the object, and those cells' positions."""
+    tree = from_plain(Tree, record["tree"])
+    found = pd.Index(record["tree"]["cells"]).get_indexer(hash_names(data.obs_names.to_numpy()))
+    cells = np.flatnonzero(found >= 0)
+    if len(cells) < data.obs[key].notna().sum() if key in data.obs else not len(cells):
+        raise ValueError(f"Cells were renamed or added after {key!r} was fitted, so its tree no longer finds them.")
+    return Tree(tree.leaves[found[cells]], tree.merges, tree.scores), cells

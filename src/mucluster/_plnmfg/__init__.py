@@ -1,0 +1,1 @@
+"""PLNMFG: initialisation, updates, objective and loop."""

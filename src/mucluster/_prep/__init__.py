@@ -1,0 +1,1 @@
+"""From matrices to one joint space: normalise, reduce, correct batches, fill gaps, weigh."""

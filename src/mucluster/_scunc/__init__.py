@@ -1,0 +1,1 @@
+"""scUNC: the fusion network, its losses and its training loop."""
