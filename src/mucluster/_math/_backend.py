@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
+
+_thread_pools = cache(ThreadpoolController)
 
 
 @dataclass(frozen=True)
@@ -50,10 +54,13 @@ def host(tensor: torch.Tensor) -> np.ndarray:
 
 
 @contextmanager
-def memory_errors_explained() -> Iterator[None]:
-    """Turn the device running out of memory into an error that names the way out."""
+def computing() -> Iterator[None]:
+    """Set up for a fit, whatever modes the caller is in, and restore them afterwards."""
+    # numpy's and scipy's own BLAS threads spin after each small product, on the cores that torch needs next.
+    blas = _thread_pools().select(prefix="libscipy_openblas")
     try:
-        yield
+        with blas.limit(limits=1), torch.inference_mode(False), torch.enable_grad():
+            yield
     except torch.OutOfMemoryError as error:
         raise MemoryError(
             "The GPU ran out of memory. Free some of it, lower `max_cells`, or pass device='cpu'."

@@ -61,22 +61,22 @@ class Data:
     def for_factors(self, u: torch.Tensor, v: torch.Tensor) -> tuple[torch.Tensor, float]:
         """Return ``U' (X + S)``, and ``|X + S - U V|^2 + eta sum_j u_j |S_j|_1``, with S at its optimum."""
         cross = self.operator @ u.T + self.shifts @ (u @ self.axes).T
-        u64, v64 = u.double(), v.double()
-        error = self.energy - 2 * (cross.T * v64).sum() + ((u64 @ u64.T) * (v64 @ v64.T)).sum()
+        cross = cross.T.contiguous()
+        error = self.energy + (torch.addmm(cross, u @ u.T, v, beta=-2) * v).sum(dtype=torch.float64)
         for cells, features, s in self.imputed(u, v):
-            cross[cells] += s @ u[:, features].T
+            cross.index_add_(1, cells, u[:, features] @ s)
             error -= torch.dot(s.flatten(), s.flatten())  # What soft-thresholding saves, net of its penalty.
-        return cross.T.contiguous(), max(float(error), 0.0)
+        return cross, max(float(error), 0.0)
 
     def for_loadings(self, u: torch.Tensor | None, v: torch.Tensor) -> torch.Tensor:
         """Return ``V (X + S)'``, with S at its optimum for `u`, or zero before there are loadings."""
         cross = self.operator.T @ v.T + self.axes @ (v @ self.shifts).T
         for cells, features, s in () if u is None else self.imputed(u, v):
-            cross[features] += s.T @ v[:, cells].T
+            cross[features] += s @ v[:, cells].T
         return cross.T.contiguous()
 
     def imputed(self, u: torch.Tensor, v: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]:
-        """Yield blocks (cells, features, values) of S: ``max(U V - X - eta u / 2, 0)`` where nothing was observed."""
+        """Yield blocks (cells, features, features x cells) of S: ``max(U V - X - eta u / 2, 0)`` where nothing was observed."""
         if not self.imputes:
             return
         left = torch.cat([v.T, -self.shifts, -self.thresholds[:, None]], 1)
@@ -88,11 +88,12 @@ class Data:
             features = (parts @ torch.cat([block.amax(0), block.amin(0)]) > 0).nonzero().flatten()
             if not len(features):
                 continue
-            place = torch.full((len(right),), len(features), device=u.device)
-            place[features] = torch.arange(len(features), device=u.device)
-            s = block @ torch.nn.functional.pad(right[features], (0, 0, 0, 1)).T  # The last column takes the rest.
-            s[rows, place.index_select(0, columns)] = 0
-            yield cells, features, s[:, :-1].clamp(min=0)
+            place = torch.full((len(right),), len(features), dtype=torch.int32, device=u.device)
+            place[features] = torch.arange(len(features), dtype=torch.int32, device=u.device)
+            s = torch.nn.functional.pad(right[features], (0, 0, 0, 1)) @ block.T  # The last row stands for the rest.
+            observed = torch.add(rows, place.index_select(0, columns), alpha=len(cells))
+            s.view(-1).scatter_(0, observed.long(), 0)
+            yield cells, features, s[:-1].clamp_(min=0)
 
     @cached_property
     def _observed(self) -> list[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]:

@@ -18,7 +18,7 @@ class Settings:
     centroid_weight: float = 0.1
     graph_weight: float = 0.1
     max_iter: int = 100
-    tol: float = 2e-3
+    tol: float = 1e-3
     n_neighbors: int = 20
     resolution: float = 3.0
     flavor: str = "igraph"

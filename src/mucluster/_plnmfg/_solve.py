@@ -28,8 +28,12 @@ class Factorisation:
 
     ::
 
-        sum_i w_i (a_i / w_i)^gamma (|X_i + S_i - U_i V|^2 + eta sum_j u_ij |S_i[:, j]|_1 + delta |Y_i - Q_i V|^2)
-        + beta |V - C G|^2 + epsilon tr(G L G') + RIDGE |V|^2
+        sum_i w_i (a_i / w_i)^gamma (n + J_i) - n + beta |V - C G|^2 + epsilon tr(G L G') + RIDGE |V|^2
+
+        J_i = |X_i + S_i - U_i V|^2 + eta sum_j u_ij |S_i[:, j]|_1 + delta |Y_i - Q_i V|^2
+
+    Each X_i has a sum of squares of n, the number of cells. Adding that to J_i bounds the weights: a modality with
+    fewer features than factors can be fitted exactly, and would otherwise take all the weight.
 
     `u` and `q` hold the transposes of U_i and Q_i.
     """
@@ -65,10 +69,11 @@ class Factorisation:
         crosses, errors = zip(*(x.for_factors(u, self.v) for x, u in zip(self.data, self.u, strict=True)), strict=True)
         misfits = [float((y - q.T @ self.v).square_().sum()) for y, q in zip(self.y, self.q, strict=True)]
         brackets = np.array(errors) + self.settings.pseudo_label_weight * np.array(misfits)
+        brackets += (n := self.v.shape[1])
         if self.settings.adaptive_weights:
             self.a = modality_weights(brackets, self.priors, self.settings.weight_exponent)
         self._crosses = crosses
-        total = brackets @ self.weights + self._cluster_error + RIDGE * float(self.v.square().sum())
+        total = brackets @ self.weights - n + self._cluster_error + RIDGE * float(self.v.square().sum())
         self.history["objective"].append(float(total))
 
     def update_factors(self) -> None:
@@ -97,7 +102,7 @@ class Factorisation:
         )
 
     def run(self, tick: Callable[[], object]) -> bool:
-        """Iterate until the objective falls by less than `tol` of itself. Return whether that happened in time."""
+        """Iterate until the objective falls by less than ``tol * n``. Return whether that happened in time."""
         for _ in range(self.settings.max_iter):
             self.update_factors()
             self.update_loadings()
@@ -105,7 +110,7 @@ class Factorisation:
             self._measure()
             tick()
             before, after = self.history["objective"][-2:]
-            if before - after <= self.settings.tol * before:
+            if before - after <= self.settings.tol * self.v.shape[1]:
                 return True
         return False
 

@@ -20,7 +20,7 @@ from .._io._read import Request, read_request
 from .._io._sources import Data, tables
 from .._io._stored import FORMAT_VERSION, hash_names
 from .._io._write import Slots, as_labels, check_writable, write
-from .._math._backend import Backend, host, memory_errors_explained
+from .._math._backend import Backend, computing, host
 from .._prep._assay import examples
 from .._prep._space import Space, build_space
 
@@ -55,7 +55,7 @@ def run(name: str, data: Data, arguments: Mapping[str, Any], settings: Any, meth
     check_writable(data, key, copy=copy)
     if n_clusters is not None:
         n_clusters = check_n_clusters(n_clusters, min(len(request.cells), settings.max_cells))
-    with memory_errors_explained(), torch.inference_mode(False), torch.enable_grad():
+    with computing():
         space = build_space(
             request.assays, request.cell_names, request.batches, request.weights, settings.max_cells, backend
         )

@@ -92,7 +92,7 @@ def plnmfg(
     max_iter
         The most iterations. Reaching it gives a `ConvergenceWarning`.
     tol
-        Stop when an iteration lowers the objective by less than this share of it.
+        Stop when an iteration lowers the objective by less than this share of the data's sum of squares.
     <graph>
 
     Returns
