@@ -58,7 +58,7 @@ def _scran_reduce(name, x):
 
     if name == "atac" or not _is_counts(x):
         return reduce(name, x).T
-    counts = sparse.csr_matrix(x).T
+    counts = sparse.csr_matrix(x, dtype=np.float64).T  # On float32, scranpy falls back on a slow path that can hang.
     if name == "rna":
         sizes = np.asarray(counts.sum(0), dtype=float).ravel()
     else:

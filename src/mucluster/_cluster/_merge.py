@@ -44,8 +44,6 @@ class Merger:
         self._edges = (member.T @ (weights @ member)).toarray()
         self._volumes = self._edges.sum(1)
         np.fill_diagonal(self._edges, 0)
-        closest = np.array([self._cuts(leaf).max() for leaf in range(n_leaves)])
-        self._usual_cut = float(np.average(closest, weights=self._volumes))
         self._guides = np.full(n_leaves, -1) if guides is None else guides.copy()
         self.owners = np.arange(n_leaves)
         """Each leaf's cluster."""
@@ -121,7 +119,7 @@ class Merger:
                 score = dip_p_value(*project(cloud, self._clouds[b], self.rule))
             else:
                 share = (self._volumes[a] + self._volumes[b]) / self._volumes[self.clusters].sum()
-                score = expit(-separation(*project(cloud, self._clouds[b], self.rule), cuts[b], share, self._usual_cut))
+                score = expit(-separation(*project(cloud, self._clouds[b], self.rule), cuts[b], share))
             conflict = min(self._guides[a], self._guides[b]) >= 0 and self._guides[a] != self._guides[b]
             self._scores[a, b] = self._scores[b, a] = score - 3 * conflict
 

@@ -101,8 +101,11 @@ def valley(left: np.ndarray, right: np.ndarray) -> tuple[float, float]:
 _KERNEL = np.exp(-0.5 * (((np.arange(_BINS) + 0.5) * 2 / _BINS - 0.5 - _STEPS[:, None]) / 0.12) ** 2)
 
 
-def separation(left: np.ndarray, right: np.ndarray, cut: float, share: float, usual_cut: float) -> float:
+def separation(left: np.ndarray, right: np.ndarray, cut: float, share: float) -> float:
     """Add up the evidence that two clusters are two types. It is positive if they are.
+
+    No witness is enough alone. The dip misses small and overlapping types, and the graph splits any large, smooth
+    cloud. So they vote, and a pair whose density does not sag beyond doubt is one population whatever the vote.
 
     Parameters
     ----------
@@ -112,15 +115,10 @@ def separation(left: np.ndarray, right: np.ndarray, cut: float, share: float, us
         Their normalised cut: the weight of the edges between them, as a share of each one's edges, summed.
     share
         Their share of all the edges.
-    usual_cut
-        The normalised cut between a typical micro-cluster and its closest neighbour, which is larger in noisier data.
     """
     sag, error = valley(left, right)
-    return (
-        -math.log(cut)
-        - 2.9
-        + 0.5 * math.log(max(dip_size(left, right), 0.1) / 0.5)
-        + 0.25 * (math.log(share) + 2)
-        + 0.5 * (min(max(sag - error, -1), 1.5) - 0.6)
-        + 0.15 * math.log(min(len(left), len(right)) / 150)
-    )
+    graph = math.log(0.07 / cut)
+    dip = math.log(max(dip_size(left, right), 0.1) / 0.5)
+    depth = min(max(sag - error, -1), 4) - 0.6
+    size = 0.375 * math.log(share / 0.135) + 0.15 * math.log(min(len(left), len(right)) / 150)
+    return min(graph + dip / 2 + depth / 2 + size, sag / error - 2)

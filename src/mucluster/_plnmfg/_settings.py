@@ -12,11 +12,11 @@ class Settings:
     n_factors: int = 0
     impute: bool = True
     imputation_penalty: float = 1.0
-    pseudo_label_weight: float = 0.1
+    pseudo_label_weight: float = 0.02
     adaptive_weights: bool = True
     weight_exponent: float = 5.0
     centroid_weight: float = 0.1
-    graph_weight: float = 0.1
+    graph_weight: float = 0.5
     max_iter: int = 100
     tol: float = 1e-3
     n_neighbors: int = 20

@@ -138,8 +138,8 @@ def fit_normaliser(sample: Block, kind: str, encoding: Encoding, mask: np.ndarra
         if mask is None and keep.sum() > _N_GENES:
             keep &= np.asarray((values > 0).sum(0)).ravel() >= _MIN_CELLS
             keep = _top(_excess_dispersion(mean, variance, keep), keep, _N_GENES)
-        # Short of unit variance: rare genes are heard, but a handful of counts does not become an axis.
-        scale = (variance + 0.01) ** -0.375
+        # Unit variance, but for genes seen in under a hundred cells or so: a handful of counts must not become an axis.
+        scale = (variance + 100 / n) ** -0.5
     elif transform == "none" and keep.any():
         scale = scale / np.sqrt(variance[keep].mean())
     return replace(draft, features=features[keep], scale=scale[keep].astype(np.float32), low=low[keep], high=high[keep])

@@ -14,7 +14,7 @@ from ._assay import Assay
 from ._encoding import Encoding
 from ._normalise import Normaliser, fit_normaliser, row_sums
 
-N_COMPONENTS = 30
+_N_COMPONENTS = 30
 _ALREADY_REDUCED = 128
 _SAMPLE_CELLS = 20_000
 _SAMPLE_ENTRIES = 20_000_000
@@ -43,6 +43,16 @@ class Reducer:
     @property
     def _centre(self) -> np.ndarray:
         return np.einsum("i,ij->j", self.mean, self.axes)
+
+    @property
+    def needs_unit_length(self) -> bool:
+        """Whether the length of a cell's scores mostly tells its depth, as it does for sparse counts."""
+        return self.normaliser.is_sparse and self.axes.shape[1] >= 10
+
+    @property
+    def continuous(self) -> np.ndarray:
+        """Which components take smooth values. One that rests on a few sparse features is on or off with them."""
+        return (np.sum(self.axes**4, axis=0) < 0.1) | (not self.normaliser.is_sparse)
 
     def project(self, assay: Assay, backend: Backend) -> np.ndarray:
         """Return the scores of all the assay's rows."""
@@ -100,7 +110,7 @@ def _fit_axes(normaliser: Normaliser, features: Block, kind: str, backend: Backe
     if kind == "generic" and features.shape[1] <= _ALREADY_REDUCED:
         axes = np.eye(features.shape[1], dtype=np.float32)
     else:
-        n_axes = max(1, min(N_COMPONENTS, features.shape[0] // 4))
+        n_axes = max(1, min(_N_COMPONENTS, features.shape[0] // 4))
         axes, variances = map(host, principal_axes(features, mean, n_axes, backend))
     no_effect = np.zeros((2, axes.shape[1]), np.float32)
     return Reducer(normaliser, mean.astype(np.float32), axes, variances.astype(np.float32), no_effect)

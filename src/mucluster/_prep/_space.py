@@ -15,7 +15,7 @@ from ._batch import correct_batches
 from ._missing import find_donors
 from ._reduce import Reducer, reduce
 from ._sample import sample_with_rare
-from ._weigh import Weighting, fit_weightings
+from ._weigh import Weighting, fit_weightings, shape
 
 MIN_CELLS = 20
 _WEIGHING_SAMPLE = 2000
@@ -75,25 +75,18 @@ def build_space(
         reducers.append(reducer)
         raw.append(by_cell(rows, assay, len(cell_names), backend))
     corrected = raw if batches is None else [_correct(x, batches, present[:, m], backend) for m, x in enumerate(raw)]
-    unit = [reducer.normaliser.is_sparse and reducer.axes.shape[1] >= 10 for reducer in reducers]
-
-    def weigh(scores: list[torch.Tensor], cells: np.ndarray) -> list[Weighting]:
-        rough = [Weighting(u, np.eye(x.shape[1], dtype=np.float32), 1) for u, x in zip(unit, scores, strict=True)]
-        views = [view / view.norm(dim=1).mean() for view in _views(rough, scores, backend)]
-        chosen = cells[sample_with_rare(torch.cat(views, 1)[backend.index(cells)], _WEIGHING_SAMPLE, backend)]
-        return fit_weightings([x[backend.index(chosen)] for x in scores], unit, weights, backend)
-
     complete, known = np.flatnonzero(present.all(1)), np.flatnonzero(present.any(1))
     donors, scores = np.tile(np.arange(len(present))[:, None], len(assays)), corrected
     if len(complete) < len(present):
-        own = [
-            fit_weightings([x[backend.index(np.flatnonzero(has)[backend.sample(has.sum(), 1000)])]], [u], None, backend)
-            for x, u, has in zip(corrected, unit, present.T, strict=True)
+        alone = [
+            _weigh([x], [r], np.flatnonzero(has), None, backend)[0]
+            for x, r, has in zip(corrected, reducers, present.T, strict=True)
         ]
-        donors = find_donors(_views([w for (w,) in own], corrected, backend), present, backend)
+        donors = find_donors(_views(alone, corrected, backend), present, backend)
         scores = [x[backend.index(donors[:, m])] for m, x in enumerate(corrected)]
     # Donated values agree with the rest of the cell by construction, which would flatter a noisy modality.
-    weightings = weigh(scores, complete if len(complete) >= min(300, len(known) // 2) else known)
+    witnesses = complete if len(complete) >= min(300, len(known) // 2) else known
+    weightings = _weigh(scores, reducers, witnesses, weights, backend)
     joint = torch.cat(_views(weightings, scores, backend), 1)
     modalities = [
         Modality(
@@ -122,6 +115,17 @@ def by_cell(rows: np.ndarray, assay: Assay, n_cells: int, backend: Backend) -> t
     table = np.zeros((n_cells, rows.shape[1]), np.float32)
     table[assay.cells] = rows
     return backend.tensor(table)
+
+
+def _weigh(
+    scores: list[torch.Tensor], reducers: list[Reducer], cells: np.ndarray, fixed: list[float] | None, backend: Backend
+) -> list[Weighting]:
+    """Fit the weightings on a sample of `cells` that has the rare ones, or their components would pass for noise."""
+    cells = cells[backend.sample(len(cells), 100 * _WEIGHING_SAMPLE)]
+    views = [shape(x[backend.index(cells)], r.needs_unit_length) for x, r in zip(scores, reducers, strict=True)]
+    rough = torch.cat([view / view.norm(dim=1).mean() for view in views], 1)
+    chosen = backend.index(cells[sample_with_rare(rough, _WEIGHING_SAMPLE, backend)])
+    return fit_weightings([x[chosen] for x in scores], reducers, fixed, backend)
 
 
 def _views(weightings: list[Weighting], scores: list[torch.Tensor], backend: Backend) -> list[torch.Tensor]:

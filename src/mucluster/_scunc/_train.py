@@ -80,6 +80,15 @@ class Trainer:
         x = self.read(self.backend.sample(self.n, 1000))
         return (x - x[nearest(x, x, 4)[1][:, -1]]).square().mean(0).div(2).sqrt()
 
+    def _corrupt(self, x: torch.Tensor) -> torch.Tensor:
+        """Add noise and hide modalities, so that reconstruction rewards what neighbours and modalities agree on."""
+        if self.noise is not None:
+            x = torch.addcmul(x, self.noise, self.backend.normal(*x.shape))
+        if self.settings.modality_dropout:
+            hidden = self.backend.rng.random((len(x), len(self.scaling.widths))) < self.settings.modality_dropout
+            x = x * self.backend.tensor(np.repeat(~hidden | hidden.all(1, keepdims=True), self.scaling.widths, 1))
+        return x
+
     def epoch(self, rate: float, merger: Merger | None = None) -> None:
         """Train on ``lambda1 * clustering + lambda2 * reconstruction`` (Eq. 14); without clusters, on the latter."""
         settings, backend = self.settings, self.backend
@@ -92,8 +101,7 @@ class Trainer:
         totals = self.landmarks.new_zeros(2)
         for rows in np.array_split(order, math.ceil(size / settings.batch_size)):
             x = self.read(rows)
-            noisy = x if self.noise is None else torch.addcmul(x, self.noise, backend.normal(*x.shape))
-            embedding = self.network(noisy, self.landmarks)
+            embedding = self.network(self._corrupt(x), self.landmarks)
             loss = reconstruction_loss(x, self.network.decode(embedding), self.column_weights)
             totals[0] += loss.detach() * len(rows)
             loss = settings.reconstruction_weight * loss

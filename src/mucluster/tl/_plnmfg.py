@@ -133,8 +133,11 @@ def _fit(
         classes = pd.factorize(column.iloc[request.cells[space.core]])[0]
         leaves, guides = _start.guide_leaves(points, leaves, classes)
     merger = Merger(points, graph.connectivities, leaves, settings.merge_rule, guides)
-    merger.merge(-np.inf if n_clusters else settings.merge_threshold, n_clusters or 1)
-    merger.move(Classifier.fit(joint, merger.labels, backend).predict(joint, backend))
+    for last in (False, True):  # Reassigning clears the borders, and the pairs are then judged again.
+        merger.merge(-np.inf if n_clusters and last else settings.merge_threshold, n_clusters or 1)
+        merger.move(Classifier.fit(joint, merger.labels, backend).predict(joint, backend))
+        if not last:
+            merger.rescore(points)
     start, count = merger.labels, len(merger.clusters)
 
     fit = Factorisation(

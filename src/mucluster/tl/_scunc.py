@@ -41,6 +41,7 @@ def scunc(
     attention: bool | None = None,
     n_landmarks: int | None = None,
     noise: float | None = None,
+    modality_dropout: float | None = None,
     learning_rate: float | None = None,
     batch_size: int | None = None,
     epoch_size: int | None = None,
@@ -77,6 +78,8 @@ def scunc(
         The number of fixed cells that each cell attends to.
     noise
         The noise added to the input in training, relative to the spread between neighbouring cells.
+    modality_dropout
+        The chance that a modality is hidden from the input in training, to be reconstructed from the others.
     learning_rate
         Adam's rate in pre-training. It is a tenth of this afterwards.
     batch_size
