@@ -8,13 +8,14 @@ import torch
 from .._math._backend import Backend, host
 from .._math._kmeans import group_means
 from .._prep._space import Space
-from ._graph import Graph
 
 
-def confidence(support: np.ndarray, labels: np.ndarray, graph: Graph) -> np.ndarray:
-    """Average two witnesses of a label: the model's probability, and the share of neighbours that have it too."""
-    compact = labels.astype(np.int32)
-    agreement = (compact[graph.positions[:, 1:]] == compact[:, None]).mean(1, dtype=np.float32)
+def confidence(support: np.ndarray, labels: np.ndarray, known: np.ndarray, neighbors: np.ndarray) -> np.ndarray:
+    """Average two witnesses of a label: the model's probability, and the share of neighbours that have it too.
+
+    `neighbors` are positions in the `known` labels.
+    """
+    agreement = (known.astype(np.int32)[neighbors] == labels[:, None]).mean(1, dtype=np.float32)
     return (support + agreement) / 2
 
 

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +13,7 @@ from scipy import sparse
 
 from .._math._backend import Backend, host
 from .._math._neighbors import jaccard, neighbors
+from .._quiet import quiet_scanpy
 
 _SMALLEST_LEAF = 5
 
@@ -60,19 +58,11 @@ def _lists_to_csr(values: np.ndarray, positions: np.ndarray) -> sparse.csr_matri
     return sparse.csr_matrix((values.ravel(), positions.ravel(), np.arange(n + 1) * k), (n, n))
 
 
-@contextmanager
-def _quiet_scanpy() -> Iterator[None]:
-    """Silence scanpy's messages about slots of a scratch object, and about its own future defaults."""
-    with sc.settings.verbosity.override(sc.Verbosity.error), warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)
-        yield
-
-
 def build_graph(points: torch.Tensor, n_neighbors: int, backend: Backend) -> Graph:
     """Link each point to its neighbours, fewer of them in a small data set."""
     n = len(points)
     k = min(n_neighbors, max(5, n // 8))
-    with _quiet_scanpy():
+    with quiet_scanpy():
         # The class behind sc.pp.neighbors. Only here can scanpy 1.11 skip its own weights, which would be discarded.
         search = sc.Neighbors(AnnData(host(points)))
         search.compute_neighbors(k, n_pcs=0, transformer=Transformer(k, backend), method=None)
@@ -86,7 +76,7 @@ def micro_clusters(graph: Graph, resolution: float, flavor: str, backend: Backen
     """Find modularity communities. One of a handful of cells joins the community that it is most linked to."""
     weights = graph.connectivities
     scratch = AnnData(shape=(weights.shape[0], 0))
-    with _quiet_scanpy():
+    with quiet_scanpy():
         sc.tl.leiden(
             scratch,
             resolution=resolution,

@@ -19,7 +19,7 @@ class Merger:
     Parameters
     ----------
     points
-        The cells' coordinates.
+        The coordinates in which pairs are scored.
     weights
         Their graph.
     leaves
@@ -66,9 +66,10 @@ class Merger:
         np.fill_diagonal(scores, 1)
         return scores
 
-    def centres(self) -> np.ndarray:
-        """Return the cell nearest each cluster's mean."""
-        return np.array([self._clouds[cluster].centre for cluster in self.clusters])
+    def centres(self, points: np.ndarray) -> np.ndarray:
+        """Return the one of `points` that is nearest each cluster's mean."""
+        labels = self.labels
+        return np.array([Cloud(points[labels == label]).centre for label in range(len(self.clusters))])
 
     def rescore(self, points: np.ndarray) -> None:
         """Score every pair of clusters at the cells' new coordinates."""

@@ -68,7 +68,7 @@ def _check_shared(choices: list[Choice]) -> None:
             cause = " They differ by a suffix." if stems[0] & stems[1] else ""
             raise ValueError(
                 f"Modalities {name!r} and {other!r} share no cells: one has {examples(own)} and the other "
-                f"{examples(cells)}.{cause} Cells are paired by name, so give each cell the same name in every modality."
+                f"{examples(cells)}.{cause} Cells are paired by name, so give each cell one name in all modalities."
             )
 
 
@@ -115,7 +115,7 @@ def obs_column(data: Data, key: str, argument: str) -> pd.Series:
 
 
 def batch_codes(data: Data, key: str, cells: np.ndarray) -> np.ndarray:
-    """Number the batches of the given cells."""
+    """Return the batch of each of the given cells, as a number."""
     column = obs_column(data, key, "batch_key").iloc[cells]
     if column.hasnans:
         raise ValueError(f"`batch_key`: column {key!r} has no value for {examples(column.index[column.isna()])}.")

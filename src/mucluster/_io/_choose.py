@@ -35,16 +35,35 @@ class Choice:
         """Leave out some features, unless they are all that there is."""
         if not mask.any() or mask.all():
             return self
+        dropped = {**self.dropped, reason: self.assay.feature_names[mask].tolist()}
+        return replace(self.keep(np.flatnonzero(~mask)), dropped=dropped)
+
+    def matching(self, feature_names: np.ndarray) -> tuple[Choice, np.ndarray]:
+        """Narrow to the named features, in their order. Also return which of the names were found."""
+        found = find_features(self.assay.feature_names, feature_names)
+        return self.keep(found[found >= 0]), found >= 0
+
+    def keep(self, positions: np.ndarray) -> Choice:
+        """Narrow to some features."""
         assay, units = self.assay, self.assay.encoding.feature_units
         narrowed = replace(
             assay,
-            matrix=assay.matrix.keep_columns(~mask),
-            encoding=replace(assay.encoding, feature_units=None if units is None else units[~mask]),
-            feature_names=assay.feature_names[~mask],
-            mask=None if assay.mask is None else assay.mask[~mask],
+            matrix=assay.matrix.keep_columns(positions),
+            encoding=replace(assay.encoding, feature_units=None if units is None else units[positions]),
+            feature_names=assay.feature_names[positions],
+            mask=None if assay.mask is None else assay.mask[positions],
         )
-        dropped = {**self.dropped, reason: assay.feature_names[mask].tolist()}
-        return Choice(narrowed, self.source, self.columns[~mask], dropped)
+        return Choice(narrowed, self.source, self.columns[positions], self.dropped)
+
+
+def find_features(names: Any, wanted: Any) -> np.ndarray:
+    """Return the position of each wanted name, or -1. Repeated names are matched in order of appearance."""
+
+    def numbered(values: Any) -> pd.MultiIndex:
+        series = pd.Series(np.asarray(values, dtype=object))
+        return pd.MultiIndex.from_arrays([series, series.groupby(series).cumcount()])
+
+    return numbered(names).get_indexer(numbered(wanted))
 
 
 def choose(
@@ -145,13 +164,15 @@ def _choose_one(source: Source, kind: str | None, place: str | None, mask: Any) 
             f"Modality {source.name!r} is empty: it has no cells, no features, or no values in X, layers or raw. "
             "Leave it out with `modalities`."
         )
-    options = []
+    options: list[tuple[Any, ...]] = []
     for option in places:
         matrix, names, columns = source.open(option)
         sample, void = probe(matrix)
         encoding = detect_encoding(sample)
         # A layer of zeros and ones is a mask or a binarised copy, and one of zeros is a placeholder.
-        rank = FORMS.index(encoding.form) if sample.nnz and sample.max() > 1 or option == "X" and sample.nnz else 6.5
+        rank = (
+            FORMS.index(encoding.form) if (sample.nnz and sample.max() > 1) or (option == "X" and sample.nnz) else 6.5
+        )
         options.append((rank, len(options), option, matrix, names, columns, sample, void, encoding))
         if rank == 0:
             break

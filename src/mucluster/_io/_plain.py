@@ -25,7 +25,7 @@ def to_plain(value: Any) -> Any:
 
 def from_plain(cls: type[T], stored: Mapping[str, Any]) -> T:
     """Rebuild a dataclass that :func:`to_plain` converted."""
-    values = {}
+    values: dict[str, Any] = {}
     for name, hint in get_type_hints(cls).items():
         if is_dataclass(hint):
             values[name] = from_plain(hint, stored[name])  # type: ignore[arg-type]

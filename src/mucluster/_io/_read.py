@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from .._math._linear import Block
 from .._prep._assay import Assay
-from ._cells import batch_codes, check_enough, check_names_unique, pair
+from ._cells import batch_codes, check_enough, check_names_unique, obs_column, pair
 from ._choose import Choice, check_names, choose
 from ._sources import Data, list_sources
 
@@ -27,6 +28,8 @@ class Request:
     cell_names: np.ndarray
     batches: np.ndarray | None
     weights: list[float] | None
+    classes: np.ndarray | None
+    """The user's pseudo-labels as numbers, -1 for none."""
 
 
 def read_request(
@@ -39,6 +42,7 @@ def read_request(
     mask_obs: Any,
     batch_key: str | None,
     weights: Any,
+    pseudo_labels: str | None = None,
 ) -> Request:
     """Validate the arguments against the object, choose the matrices and pair the cells."""
     sources = list_sources(data)
@@ -61,7 +65,10 @@ def read_request(
         assays = pair(data, choices, mask_obs)[1]
     names = data.obs_names[cells].to_numpy(dtype=object)
     by_assay = None if weights is None else [fixed[assay.name] for assay in assays]
-    return Request(choices, left_out, assays, cells, names, batches, by_assay)
+    classes = None
+    if pseudo_labels is not None:
+        classes = pd.factorize(obs_column(data, pseudo_labels, "pseudo_labels").iloc[cells])[0]
+    return Request(choices, left_out, assays, cells, names, batches, by_assay, classes)
 
 
 def _fixed_weights(weights: Any, used: list[str], known: list[str]) -> dict[str, float]:

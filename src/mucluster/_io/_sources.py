@@ -68,9 +68,9 @@ class Source:
             names = getattr(table, "columns", [f"{key}_{i + 1}" for i in range(table.shape[1])])
             return Matrix.wrap(table), pd.Index(names).astype(str), np.arange(table.shape[1])
         owner = self.adata.raw if slot == "raw" else self.adata
-        own = self.own_features(owner.var)
+        own = np.flatnonzero(self.own_features(owner.var))
         matrix = Matrix.wrap(owner.layers[key] if slot == "layers" else owner.X)
-        return matrix.keep_columns(own), owner.var_names[own], np.flatnonzero(own)
+        return matrix.keep_columns(own), owner.var_names[own], own
 
 
 def _feature_types(var: pd.DataFrame) -> pd.Series | None:

@@ -11,7 +11,8 @@ import pandas as pd
 from mudata import MuData
 from scipy import sparse
 
-from ._sources import Data, tables
+from .._cluster._graph import Graph
+from ._sources import Data, list_sources, tables
 
 
 @dataclass
@@ -24,11 +25,10 @@ class Slots:
     columns: dict[str, Any] = field(default_factory=dict)
     """More obs columns, by the suffix that follows the key."""
     embedding: np.ndarray | None = None
-    graphs: dict[str, sparse.csr_matrix] = field(default_factory=dict)
-    n_neighbors: int = 0
+    graph: Graph | None = None
     loadings: dict[str | None, np.ndarray] = field(default_factory=dict)
     """By modality; None for an AnnData."""
-    record: dict[str, Any] | None = None
+    record: dict[str, Any] = field(default_factory=dict)
 
 
 def as_labels(numbers: np.ndarray, n_clusters: int) -> pd.Categorical:
@@ -38,6 +38,7 @@ def as_labels(numbers: np.ndarray, n_clusters: int) -> pd.Categorical:
 
 def check_writable(data: Data, key: object, *, copy: bool) -> None:
     """Refuse, before any work is done, a key or an object that the result could not be written to."""
+    list_sources(data)
     if not isinstance(key, str) or not key.strip(".") or "/" in key or key == "_index":
         raise ValueError(f"`key_added` must be a non-empty string without '/', not {key!r}.")
     if key in tables(data):
@@ -59,7 +60,10 @@ def write(data: Data, key: str, slots: Slots) -> None:
     labels = slots.labels.take(row, allow_fill=True)
     columns = {f"{key}_{name}": pd.api.extensions.take(x, row, allow_fill=True) for name, x in slots.columns.items()}
     embedding = None if slots.embedding is None else pd.api.extensions.take(slots.embedding, row, allow_fill=True)
-    graphs = {f"{key}_{name}": _reindex(graph, cells, row) for name, graph in slots.graphs.items()}
+    graphs = {}
+    if slots.graph is not None:
+        graphs[f"{key}_connectivities"] = _reindex(slots.graph.connectivities, cells, row)
+        graphs[f"{key}_distances"] = _reindex(slots.graph.distance_matrix(), cells, row)
     own = {
         name: labels.take(data.obs_names.get_indexer(a.obs_names), allow_fill=True) for name, a in tables(data).items()
     }
@@ -76,13 +80,13 @@ def write(data: Data, key: str, slots: Slots) -> None:
     data.obsp.update(graphs)
     for owner, loadings in slots.loadings.items():
         (data if owner is None else data.mod[owner]).varm[f"{key}_loadings"] = loadings
-    if slots.record is not None:
-        data.uns[key] = slots.record
-    if graphs:
+    if slots.record:
+        data.uns[key] = {**slots.record, "columns": np.array(list(slots.columns), dtype=object)}
+    if slots.graph is not None:
         # scanpy reads `use_rep` as a string and muon as a mapping, so each gets a record of the same graph.
         keys = {"connectivities_key": f"{key}_connectivities", "distances_key": f"{key}_distances"}
-        params = {"n_neighbors": slots.n_neighbors, "method": "umap", "metric": "euclidean"}
-        data.uns[key] |= {**keys, "params": {**data.uns[key]["params"], **params, "use_rep": f"X_{key}"}}
+        params = {"n_neighbors": slots.graph.n_neighbors, "method": "umap", "metric": "euclidean"}
+        data.uns[key] |= {**keys, "params": {**params, **data.uns[key]["params"], "use_rep": f"X_{key}"}}
         if isinstance(data, MuData):
             data.uns[f"{key}_muon"] = {**keys, "params": {**params, "use_rep": {}, "n_pcs": {}}}
 
@@ -93,16 +97,20 @@ def _forget(data: Data, key: str) -> None:
     names = [*tables(data)]
     stale = [f"{name}:{key}" for name in names]
     if isinstance(earlier, dict) and "format_version" in earlier:
-        stale += [f"{key}_confidence", *(f"{key}_weight_{name}" for name in earlier.get("modalities", ()))]
+        stale += [
+            f"{prefix}{key}_{suffix}" for suffix in earlier["columns"] for prefix in ("", *(f"{n}:" for n in names))
+        ]
         for slot, pattern in (
             (data.uns, "{}(_muon)?"),
-            (data.obsm, "X_{}"),
+            (data.obsm, "X_{}(_umap)?"),
             (data.obsp, "{}_(connectivities|distances)"),
             (data.varm, "{}_loadings"),
         ):
             for name in [name for name in slot if re.fullmatch(pattern.format(re.escape(key)), name)]:
                 del slot[name]
-    data.obs.drop(columns=stale, errors="ignore", inplace=True)
+    for owner in (data, *tables(data).values()):
+        if owner.obs.columns.isin(stale).any():
+            owner.obs = owner.obs.drop(columns=stale, errors="ignore")
     for name in (key, *(f"{name}:{key}" for name in names)):
         data.uns.pop(f"{name}_colors", None)
 

@@ -33,11 +33,11 @@ class Backend:
 
     def tensor(self, array: Any) -> torch.Tensor:
         """Put an array on the device as float32."""
-        return torch.from_numpy(np.require(array, np.float32, "CW")).to(self.device)
+        return torch.from_numpy(np.require(array, np.float32, ["C", "W"])).to(self.device)
 
     def index(self, array: Any) -> torch.Tensor:
         """Put an array of positions on the device."""
-        return torch.from_numpy(np.require(array, np.int64, "CW")).to(self.device)
+        return torch.from_numpy(np.require(array, np.int64, ["C", "W"])).to(self.device)
 
     def normal(self, *shape: int) -> torch.Tensor:
         """Draw standard normal values."""

@@ -76,7 +76,7 @@ class Data:
         return cross.T.contiguous()
 
     def imputed(self, u: torch.Tensor, v: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]:
-        """Yield blocks (cells, features, features x cells) of S: ``max(U V - X - eta u / 2, 0)`` where nothing was observed."""
+        """Yield blocks of S as (cells, features, values): ``max(U V - X - eta u / 2, 0)`` at unobserved entries."""
         if not self.imputes:
             return
         left = torch.cat([v.T, -self.shifts, -self.thresholds[:, None]], 1)

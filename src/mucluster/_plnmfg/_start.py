@@ -29,7 +29,7 @@ def start_memberships(labels: np.ndarray, backend: Backend) -> torch.Tensor:
 
 
 def make_laplacian(weights: sparse.csr_matrix, n_clusters: int, backend: Backend) -> Laplacian:
-    """Scale the graph so that its term, like the others, grows with the number of cells and not with that of clusters."""
+    """Scale the graph so that its term, like the others, grows with the number of cells and not of clusters."""
     n = weights.shape[0]
     weights = weights * np.float32(n * n / n_clusters / weights.sum())
     return Laplacian(Operator(weights, backend), backend.tensor(np.asarray(weights.sum(1)).ravel()))

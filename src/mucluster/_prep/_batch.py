@@ -17,6 +17,7 @@ _SAMPLE = 2000
 _NEIGHBORS = 15
 _ROUNDS = 6
 _REGIONS = 30
+_CAUTION = 10  # A region moves on its own only once about this many of its cells have counterparts.
 
 
 def correct_batches(scores: torch.Tensor, batches: np.ndarray, backend: Backend) -> torch.Tensor:
@@ -49,7 +50,7 @@ def align(points: torch.Tensor, reference: torch.Tensor, backend: Backend) -> to
         shifts += overall
         if step >= 2:
             votes = membership[cells]
-            shifts += votes.T @ (gaps - overall) / (votes.sum(0)[:, None] + k)
+            shifts += votes.T @ (gaps - overall) / (votes.sum(0)[:, None] + _CAUTION * k)
     return torch.cat([block + _membership(block, centres, width) @ shifts for block in points.split(2**16)])
 
 

@@ -52,11 +52,11 @@ class Matrix:
         """Narrow to some rows, given as a mask or as increasing positions."""
         return replace(self, rows=self.rows[positions])
 
-    def keep_columns(self, mask: np.ndarray) -> Matrix:
+    def keep_columns(self, positions: np.ndarray) -> Matrix:
         """Narrow to some columns."""
-        if mask.all():
+        if np.array_equal(positions, np.arange(self.shape[1])):
             return self
-        return replace(self, columns=np.flatnonzero(mask) if self.columns is None else self.columns[mask])
+        return replace(self, columns=positions if self.columns is None else self.columns[positions])
 
     def map(self, function: Callable[[Block], T]) -> list[T]:
         """Apply `function` to each block, in parallel, and return the results in order. Blocks are read-only."""

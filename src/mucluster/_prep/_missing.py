@@ -14,6 +14,7 @@ from .._math._neighbors import nearest
 
 _POOL = 20_000
 _NEIGHBORS = 15
+_PREDICTION_WEIGHT = 5
 
 
 def find_donors(views: list[torch.Tensor], present: np.ndarray, backend: Backend) -> np.ndarray:
@@ -63,7 +64,8 @@ def _match(
     k = min(_NEIGHBORS, len(pool))
     queries, points = (_gather(views, donors, rows, shared, backend) for rows in (cells, pool))
     values = views[target][backend.index(pool)]
-    chosen = []
+    stretch = _predictive_metric(points, values)
+    queries, points, chosen = queries @ stretch, points @ stretch, []
     for found in nearest(queries, points, k)[1].split(2**14):
         # One of the half that agrees best with the rest: a stray neighbour of another type does not donate.
         offers = values[found]
@@ -71,3 +73,13 @@ def _match(
         rank = backend.index(backend.rng.integers((k + 1) // 2, size=(len(found), 1)))
         chosen.append(host(found.gather(1, ranking.gather(1, rank))).ravel())
     return pool[np.concatenate(chosen)]
+
+
+def _predictive_metric(points: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """Return a map that appends a ridge prediction of `values`, so that matches agree in what predicts them."""
+    centred = points - points.mean(0)
+    gram, identity = centred.T @ centred, torch.eye(points.shape[1], dtype=points.dtype, device=points.device)
+    slopes = torch.linalg.solve(gram + (0.02 * gram.diagonal().mean() + 1e-12) * identity, centred.T @ values)
+    return torch.cat(
+        [identity, slopes * (_PREDICTION_WEIGHT * centred.norm() / ((centred @ slopes).norm() + 1e-12))], 1
+    )

@@ -107,8 +107,8 @@ def _with_entries(block: sparse.csr_matrix, values: np.ndarray) -> sparse.csr_ma
     return sparse.csr_matrix((values, block.indices, block.indptr), block.shape)
 
 
-def fit_normaliser(sample: Block, kind: str, encoding: Encoding, mask: np.ndarray | None) -> Normaliser:
-    """Fit on a sample of decoded rows. A `mask` fixes the features in place of the automatic choice."""
+def plain_normaliser(sample: Block, kind: str, encoding: Encoding, mask: np.ndarray | None = None) -> Normaliser:
+    """Fit the transform alone, on a sample of decoded rows: no features are chosen, and none is scaled."""
     n, p = sample.shape
     transform = choose_transform(kind, encoding, p)
     signed = encoding.form == "signed"
@@ -125,7 +125,13 @@ def fit_normaliser(sample: Block, kind: str, encoding: Encoding, mask: np.ndarra
         target = float(np.median(row_sums(sparse.csr_matrix(sample))))
     elif transform == "log":
         target = float(np.exp(np.log1p(dense(sample)).mean())) / 4
-    draft = Normaliser(transform, features, zeros + 1, target, low, high, is_sparse)
+    return Normaliser(transform, features, zeros + 1, target, low, high, is_sparse)
+
+
+def fit_normaliser(sample: Block, kind: str, encoding: Encoding, mask: np.ndarray | None) -> Normaliser:
+    """Fit on a sample of decoded rows. A `mask` fixes the features in place of the automatic choice."""
+    (n, p), draft = sample.shape, plain_normaliser(sample, kind, encoding, mask)
+    transform = draft.transform
     values, _ = draft._transform(sample)
     mean, variance = column_moments(values)
     keep, scale = variance > 1e-10 * mean**2, draft.scale
@@ -134,7 +140,7 @@ def fit_normaliser(sample: Block, kind: str, encoding: Encoding, mask: np.ndarra
         keep = _top(mean, keep, _N_PEAKS if mask is None else p)
         # A square-root IDF gives peaks equal noise, so that no component forms around one common peak.
         scale = (mean + np.median(mean[keep])) ** -0.5 if keep.any() else scale
-    elif kind == "rna" and not signed:
+    elif kind == "rna" and encoding.form != "signed":
         if mask is None and keep.sum() > _N_GENES:
             keep &= np.asarray((values > 0).sum(0)).ravel() >= _MIN_CELLS
             keep = _top(_excess_dispersion(mean, variance, keep), keep, _N_GENES)
@@ -142,7 +148,13 @@ def fit_normaliser(sample: Block, kind: str, encoding: Encoding, mask: np.ndarra
         scale = (variance + 100 / n) ** -0.5
     elif transform == "none" and keep.any():
         scale = scale / np.sqrt(variance[keep].mean())
-    return replace(draft, features=features[keep], scale=scale[keep].astype(np.float32), low=low[keep], high=high[keep])
+    return replace(
+        draft,
+        features=draft.features[keep],
+        scale=scale[keep].astype(np.float32),
+        low=draft.low[keep],
+        high=draft.high[keep],
+    )
 
 
 def _clip_range(sample: Block, *, is_sparse: bool) -> tuple[np.ndarray, np.ndarray]:

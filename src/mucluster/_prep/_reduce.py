@@ -54,6 +54,25 @@ class Reducer:
         """Which components take smooth values. One that rests on a few sparse features is on or off with them."""
         return (np.sum(self.axes**4, axis=0) < 0.1) | (not self.normaliser.is_sparse)
 
+    def restricted(self, available: np.ndarray) -> Reducer:
+        """Adapt to a matrix that has only the `available` ones of the columns that this was fitted on."""
+        if available.all():
+            return self
+        old, kept = self.normaliser, available[self.normaliser.features]
+        levels = self.mean / old.scale
+        normaliser = replace(
+            old,
+            features=(np.cumsum(available) - 1)[old.features[kept]],
+            scale=old.scale[kept],
+            low=old.low[kept],
+            high=old.high[kept],
+            target=old.target * (float(levels[kept].sum() / levels.sum()) if old.transform == "log-normalise" else 1),
+        )
+        # The scores that best explain the features that are there, with a ridge for the axes that they hardly see.
+        axes = self.axes[kept]
+        axes = 1.05 * axes @ np.linalg.inv(axes.T @ axes + 0.05 * np.eye(axes.shape[1], dtype=np.float32))
+        return replace(self, normaliser=normaliser, mean=self.mean[kept], axes=axes)
+
     def project(self, assay: Assay, backend: Backend) -> np.ndarray:
         """Return the scores of all the assay's rows."""
         where = Backend.create() if assay.matrix.is_dask else backend  # A worker may have no GPU.

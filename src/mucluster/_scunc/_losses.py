@@ -23,17 +23,19 @@ class ClusteringLoss:
     targets: torch.Tensor
     constants: torch.Tensor
     factor: float
+    labels: torch.Tensor
 
     @classmethod
-    def create(cls, centres: torch.Tensor, scores: torch.Tensor) -> ClusteringLoss:
-        """Prepare the loss for the given centres and the scores between their clusters."""
+    def create(cls, centres: torch.Tensor, scores: torch.Tensor, labels: torch.Tensor) -> ClusteringLoss:
+        """Prepare the loss for the given centres, the scores between their clusters, and each cell's cluster."""
         shares = scores / scores.sum(1, keepdim=True)
         targets = shares @ centres
         constants = (shares * (targets[:, None] - centres).square().sum(2)).sum(1)
         gaps = torch.pdist(centres)
         factor = float((1 + gaps.std(correction=0)) / gaps.mean()) if gaps.any() else 0.0
-        return cls(targets, constants, factor)
+        return cls(targets, constants, factor, labels)
 
-    def __call__(self, embedding: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        """Return the loss for cells in the given clusters."""
+    def __call__(self, embedding: torch.Tensor, cells: torch.Tensor) -> torch.Tensor:
+        """Return the loss for the embedding of some cells."""
+        labels = self.labels[cells]
         return self.factor * ((embedding - self.targets[labels]).square().sum(1) + self.constants[labels]).mean()

@@ -27,7 +27,7 @@ class Settings:
     resolution: float = 3.0
     flavor: str = "igraph"
     merge_rule: str = "evidence"
-    merge_threshold: float = 0.5
+    merge_threshold: float = 0.45
     max_cells: int = 15_000
     min_clusters: int = 1
     assignment: str = "student"

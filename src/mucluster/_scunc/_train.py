@@ -37,7 +37,7 @@ class Embedder:
         network = _network(self.scaling, settings, Backend(backend.device, np.random.default_rng(0)))
         torch.nn.utils.vector_to_parameters(backend.tensor(self.parameters), _embedding_parameters(network))
         landmarks, parts = backend.tensor(self.landmarks), []
-        for cells in np.array_split(np.arange(len(space.joint)), len(space.joint) // 2**15 + 1):
+        for cells in np.array_split(np.arange(len(space.joint)), len(space.joint) * sum(network.widths) // 2**24 + 1):
             read = self.scaling.inputs(space, cells, backend)
             parts += [network.fuse(network.encode(read(rows)), landmarks) for rows in _batches(len(cells), network)]
         return torch.cat(parts)
@@ -61,6 +61,7 @@ class Trainer:
 
     def __init__(self, space: Space, settings: Settings, backend: Backend, tick: Callable[[], object]) -> None:
         self.settings, self.backend, self.tick, self.n = settings, backend, tick, len(space.core)
+        self._joint = host(space.joint[backend.index(space.core)])
         self.scaling = Scaling.fit(space, settings.features, backend)
         self.read = self.scaling.inputs(space, space.core, backend)
         self.network = _network(self.scaling, settings, backend)
@@ -89,15 +90,12 @@ class Trainer:
             x = x * self.backend.tensor(np.repeat(~hidden | hidden.all(1, keepdims=True), self.scaling.widths, 1))
         return x
 
-    def epoch(self, rate: float, merger: Merger | None = None) -> None:
+    def epoch(self, rate: float, clustering: ClusteringLoss | None = None) -> None:
         """Train on ``lambda1 * clustering + lambda2 * reconstruction`` (Eq. 14); without clusters, on the latter."""
         settings, backend = self.settings, self.backend
         self.optimiser.param_groups[0]["lr"] = rate
-        size = settings.epoch_size or self.n
-        order = np.concatenate([backend.rng.permutation(self.n) for _ in range(math.ceil(size / self.n))])[:size]
-        if merger is not None:
-            clustering = ClusteringLoss.create(backend.tensor(merger.centres()), backend.tensor(merger.score_matrix()))
-            labels = merger.labels
+        order = backend.rng.permutation(self.n)[: settings.epoch_size or None]
+        size = len(order)
         totals = self.landmarks.new_zeros(2)
         for rows in np.array_split(order, math.ceil(size / settings.batch_size)):
             x = self.read(rows)
@@ -105,8 +103,8 @@ class Trainer:
             loss = reconstruction_loss(x, self.network.decode(embedding), self.column_weights)
             totals[0] += loss.detach() * len(rows)
             loss = settings.reconstruction_weight * loss
-            if merger is not None:
-                pull = clustering(embedding, backend.index(labels[rows]))
+            if clustering is not None:
+                pull = clustering(embedding, backend.index(rows))
                 totals[1] += pull.detach() * len(rows)
                 loss = loss + settings.clustering_weight * pull
             self.optimiser.zero_grad()
@@ -114,7 +112,7 @@ class Trainer:
             self.optimiser.step()
         if not totals.isfinite().all():
             raise FloatingPointError("Training diverged. Lower `learning_rate`.")
-        n_clusters = 0 if merger is None else len(merger.clusters)
+        n_clusters = 0 if clustering is None else len(clustering.targets)
         for series, value in zip(self.history.values(), [*(totals / size).tolist(), n_clusters], strict=True):
             series.append(value)
         self.tick()
@@ -129,17 +127,27 @@ class Trainer:
         for _ in range(self.settings.pretrain_epochs):
             self.epoch(self.settings.learning_rate)
 
-    def alternate(self, merger: Merger, n_clusters: int | None) -> Classifier:
+    def witness(self, embedding: torch.Tensor) -> np.ndarray:
+        """Return the coordinates in which pairs of clusters are scored.
+
+        Training tightens whatever it is shown, so the evidence rule looks for valleys in the untrained joint space.
+        """
+        return host(embedding) if self.settings.merge_rule == "dip" else self._joint
+
+    def alternate(self, merger: Merger, embedding: torch.Tensor, n_clusters: int | None) -> Classifier:
         """Train, rescore, merge and reassign until nothing has merged for `patience` epochs."""
-        settings, idle = self.settings, 0
+        settings, backend, idle = self.settings, self.backend, 0
         while idle < settings.patience:
-            self.epoch(settings.learning_rate / 10, merger)
-            merger.rescore(host(embedding := self.embed()))
+            centres, scores = map(backend.tensor, (merger.centres(host(embedding)), merger.score_matrix()))
+            self.epoch(
+                settings.learning_rate / 10, ClusteringLoss.create(centres, scores, backend.index(merger.labels))
+            )
+            merger.rescore(self.witness(embedding := self.embed()))
             idle = 0 if merger.merge(settings.merge_threshold, n_clusters or settings.min_clusters) else idle + 1
             if n_clusters and idle == settings.patience:
                 merger.merge(-math.inf, n_clusters)
             if settings.assignment == "nearest":
-                classifier = Classifier.nearest(merger.centres())
+                classifier = Classifier.nearest(merger.centres(host(embedding)))
             else:
                 classifier = Classifier.fit(embedding, merger.labels, self.backend)
             merger.move(classifier.predict(embedding, self.backend))

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,6 +8,8 @@ import pandas as pd
 from anndata import AnnData
 from mudata import MuData
 from scipy import sparse
+
+from .._quiet import quiet_mudata
 
 
 @dataclass(frozen=True)
@@ -105,8 +106,7 @@ def simulate(
         )
         counts = _counts(assay, profiles, (types * n_batches + batches)[has], states[has], depths[has], random)
         tables[name] = AnnData(counts, obs=pd.DataFrame(index=names[has]), var=pd.DataFrame(index=_names(name, p)))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)  # mudata 0.3 announces a change of its own defaults.
+    with quiet_mudata():
         mdata = MuData(tables)
     order = names.get_indexer(mdata.obs_names)
     type_names = [f"type{i + 1}" for i in range(n_types)] + [f"rare{i + 1}" for i in range(len(rare_types))]

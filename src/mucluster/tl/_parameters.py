@@ -41,6 +41,7 @@ def fill_settings(presets: Mapping[str, S], preset: str, arguments: Mapping[str,
 
 
 def _checked(name: str, value: Any, usual: Any) -> Any:
+    valid: Any
     if isinstance(usual, str):
         valid, wanted = value in _OPTIONS[name], " or ".join(map(repr, _OPTIONS[name]))
     elif isinstance(usual, bool):
@@ -128,3 +129,9 @@ def shared_docs(function: F) -> F:
         text = text.replace(f"<{name}>", part)
     function.__doc__ = text
     return function
+
+
+def check_count(name: str, value: object) -> None:
+    """Refuse anything but a whole number above 0."""
+    if not isinstance(value, int | np.integer) or value < 1:
+        raise ValueError(f"`{name}` must be a whole number above 0, not {value!r}.")

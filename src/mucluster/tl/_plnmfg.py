@@ -3,10 +3,8 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 from mudata import MuData
 from sklearn.exceptions import ConvergenceWarning
@@ -14,7 +12,6 @@ from sklearn.exceptions import ConvergenceWarning
 from .. import _log
 from .._cluster._classify import Classifier
 from .._cluster._merge import Merger
-from .._io._cells import obs_column
 from .._io._read import Request
 from .._math._backend import Backend, host
 from .._plnmfg import _start
@@ -23,8 +20,9 @@ from .._plnmfg._factors import embed, programmes
 from .._plnmfg._settings import PRESETS, Settings
 from .._plnmfg._solve import Factorisation
 from .._prep._space import Modality, Space
-from ._fit import Fitted, find_leaves, run
+from ._fit import find_leaves, run
 from ._parameters import fill_settings, shared_docs
+from ._result import Fitted
 
 
 @shared_docs
@@ -113,24 +111,17 @@ def plnmfg(
     settings = fill_settings(PRESETS, preset, arguments)
     if weights is not None:
         settings = replace(settings, adaptive_weights=False)
-    column = None if pseudo_labels is None else obs_column(data, pseudo_labels, "pseudo_labels")
-    return run("plnmfg", data, arguments, settings, partial(_fit, settings, column))
+    return run("plnmfg", data, arguments, settings, fit_plnmfg)
 
 
-def _fit(
-    settings: Settings,
-    column: pd.Series | None,
-    space: Space,
-    request: Request,
-    n_clusters: int | None,
-    backend: Backend,
-) -> Fitted:
+def fit_plnmfg(settings: Settings, space: Space, request: Request, n_clusters: int | None, backend: Backend) -> Fitted:
+    """Start from the merged partition, factorise, and read the labels from the memberships."""
     joint = space.joint[backend.index(space.core)]
     points = host(joint)
     graph, leaves = find_leaves(joint, n_clusters, settings, backend)
     classes = guides = None
-    if column is not None:
-        classes = pd.factorize(column.iloc[request.cells[space.core]])[0]
+    if request.classes is not None:
+        classes = request.classes[space.core]
         leaves, guides = _start.guide_leaves(points, leaves, classes)
     merger = Merger(points, graph.connectivities, leaves, settings.merge_rule, guides)
     for last in (False, True):  # Reassigning clears the borders, and the pairs are then judged again.
@@ -153,7 +144,7 @@ def _fit(
         converged = fit.run(tick)
     if not converged:
         message = f"PLNMFG did not converge in {settings.max_iter} iterations. Raise `max_iter` or `tol`."
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        warnings.warn(message, ConvergenceWarning, stacklevel=5)
     merger.move(fit.labels(start, backend))
     merger.rescore(points)
     parts = programmes(fit)

@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 
 import numpy as np
 from anndata import AnnData
@@ -10,12 +9,13 @@ from mudata import MuData
 from .. import _log
 from .._cluster._merge import Merger
 from .._io._read import Request
-from .._math._backend import Backend, host
+from .._math._backend import Backend
 from .._prep._space import Space
 from .._scunc._settings import PRESETS, Settings
 from .._scunc._train import Trainer
-from ._fit import Fitted, find_leaves, run
+from ._fit import find_leaves, run
 from ._parameters import fill_settings, shared_docs
+from ._result import Fitted
 
 
 @shared_docs
@@ -85,7 +85,7 @@ def scunc(
     batch_size
         The cells in each training step.
     epoch_size
-        The cells in each epoch, or 0 for all of them.
+        The most cells in an epoch, or 0 for all of them.
     pretrain_epochs
         The epochs on the reconstruction loss alone.
     patience
@@ -114,18 +114,19 @@ def scunc(
     """
     arguments = dict(locals())
     settings = fill_settings(PRESETS, preset, arguments)
-    return run("scunc", data, arguments, settings, partial(_fit, settings))
+    return run("scunc", data, arguments, settings, fit_scunc)
 
 
-def _fit(settings: Settings, space: Space, request: Request, n_clusters: int | None, backend: Backend) -> Fitted:
+def fit_scunc(settings: Settings, space: Space, request: Request, n_clusters: int | None, backend: Backend) -> Fitted:
+    """Pre-train, find micro-clusters, then alternate training with merging."""
     if 0 < settings.code_size < len(space.modalities):
         raise ValueError(f"`code_size` must be 0, or at least the number of modalities, not {settings.code_size}.")
     with _log.progress("scUNC", "epochs") as tick:
         trainer = Trainer(space, settings, backend, tick)
         trainer.pretrain()
         graph, leaves = find_leaves(points := trainer.embed(), n_clusters, settings, backend)
-        merger = Merger(host(points), graph.connectivities, leaves, settings.merge_rule)
-        classifier = trainer.alternate(merger, n_clusters)
+        merger = Merger(trainer.witness(points), graph.connectivities, leaves, settings.merge_rule)
+        classifier = trainer.alternate(merger, points, n_clusters)
     embedder = trainer.embedder()
     embedding = embedder(space, settings, backend)
     return Fitted(embedding, embedding, merger, classifier, trainer.history, {"embedder": embedder})

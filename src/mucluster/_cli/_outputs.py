@@ -1,0 +1,68 @@
+"""Write the command's files: all of them in full, or none."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+
+def _targets(arguments: Namespace) -> dict[str, Path]:
+    return {name: path for name in ("output", "csv", "report") if (path := getattr(arguments, name, None))}
+
+
+def check_outputs(arguments: Namespace) -> None:
+    """Refuse outputs that could not be written, or that would replace something unasked."""
+    paths = _targets(arguments)
+    if arguments.output.suffix != ".h5mu":
+        raise ValueError(f"The output must be named *.h5mu, not {arguments.output}.")
+    inputs = {path.resolve() for name in ("input", "reference") if (path := getattr(arguments, name, None))}
+    others = [path.resolve() for name, path in paths.items() if name != "output"]
+    if len({*others, *inputs, arguments.output.resolve()}) < len(others) + len({*inputs, arguments.output.resolve()}):
+        raise ValueError("--csv and --report each need a file of their own, which is not an input or the output.")
+    for path in paths.values():
+        if path.exists() and not path.is_file():
+            raise ValueError(f"{path} is not a regular file.")
+        if path.exists() and not arguments.force:
+            raise FileExistsError(f"{path} exists. Pass --force to overwrite it.")
+        if not os.access(path.resolve().parent, os.W_OK):
+            raise FileNotFoundError(f"Cannot write {path}: its folder does not exist, or is read-only.")
+
+
+def write_outputs(mdata: Any, keys: list[str], arguments: Namespace) -> None:
+    """Write each file beside its target, and only then move them into place."""
+    from .. import _log
+    from .._io._export import write_csv, write_h5mu
+
+    with ExitStack() as stack:
+        drafts = {name: stack.enter_context(_atomic(path)) for name, path in _targets(arguments).items()}
+        if "csv" in drafts:
+            write_csv(mdata, keys, drafts["csv"])
+        if "report" in drafts:
+            from ._report import render
+
+            drafts["report"].write_text(render(mdata, keys, arguments.input.name), encoding="utf-8")
+        try:
+            write_h5mu(mdata, keys, drafts["output"])
+        except (OSError, RuntimeError) as error:
+            cause = "the disk is full" if "No space left" in str(error) else str(error)
+            raise OSError(f"Could not write {arguments.output}, and no file was changed: {cause}") from error
+        check_outputs(arguments)  # A fit takes long enough for a file to appear meanwhile.
+    _log.info(f"wrote {', '.join(map(str, _targets(arguments).values()))}")
+
+
+@contextmanager
+def _atomic(path: Path) -> Iterator[Path]:
+    path = path.resolve()
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".mucluster-") as folder:
+        yield (draft := Path(folder, path.name))
+        with draft.open("rb+") as file:
+            os.fsync(file)
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)

@@ -1,0 +1,59 @@
+"""Write results in forms that R and spreadsheets read correctly."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import anndata
+import pandas as pd
+from mudata import MuData
+
+_UNASSIGNED = "unassigned"
+
+
+def _result_columns(mdata: MuData, key: str) -> list[str]:
+    return [key, *(f"{key}_{suffix}" for suffix in mdata.uns[key]["columns"])]
+
+
+def write_h5mu(mdata: MuData, keys: list[str], path: Path) -> None:
+    """Write an .h5mu for Python and for Seurat's reader. The object is changed to match.
+
+    That reader drops the global obs, shifts every label of a column that has a missing one, and cannot read nullable
+    strings.
+    """
+    for owner in (*mdata.mod.values(), mdata):
+        for column in (column for key in keys for column in _result_columns(mdata, key)):
+            values = mdata.obs[column].reindex(owner.obs_names)
+            if isinstance(values.dtype, pd.CategoricalDtype):
+                if values.hasnans:
+                    names = values.cat.categories.astype(str)
+                    values = values.cat.rename_categories(names).cat.set_categories(
+                        names.union([_UNASSIGNED], sort=False)
+                    )
+                    values = values.fillna(_UNASSIGNED)
+                values = values.cat.remove_unused_categories()
+            owner.obs[column] = values
+        for table in (owner.obs, owner.var):
+            _plain_strings(table)
+    with anndata.settings.override(allow_write_nullable_strings=False):
+        mdata.write(path)
+
+
+def _plain_strings(table: pd.DataFrame) -> None:
+    table.index = table.index.astype(object)
+    for name, column in table.items():
+        if isinstance(column.dtype, pd.StringDtype):
+            table[name] = column.astype(object).astype("category" if column.hasnans else object)
+
+
+def write_csv(mdata: MuData, keys: list[str], path: Path) -> None:
+    """Write each cell's results. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    table = mdata.obs[[column for key in keys for column in _result_columns(mdata, key)]]
+    table = table.rename_axis("cell").reset_index().rename(columns=_as_text)
+    for name in table.select_dtypes(exclude="number"):
+        table[name] = table[name].astype(object).map(_as_text)
+    table.to_csv(path, index=False, float_format="%.6g")
+
+
+def _as_text(value: object) -> object:
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value

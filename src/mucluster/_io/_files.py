@@ -1,0 +1,117 @@
+"""Read users' files through the ecosystem's readers."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import anndata
+import h5py
+import mudata
+import scanpy as sc
+from anndata import AnnData
+from mudata import MuData
+
+from ._choose import choose
+from ._sources import Data, list_sources
+
+_CHUNK_ENTRIES = 2**22
+
+
+def read_any(path: Path, *, backed: bool = False) -> Data:
+    """Read an .h5mu, an .h5ad, a 10x .h5 or a 10x mtx folder."""
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist.")
+    readers = {
+        ".h5mu": lambda: mudata.read_h5mu(path, backed=backed),
+        ".h5ad": lambda: anndata.read_h5ad(path, backed="r" if backed else None),
+        ".h5": lambda: sc.read_10x_h5(path, gex_only=False),
+        "folder": lambda: sc.read_10x_mtx(path, gex_only=False),
+    }
+    if (kind := "folder" if path.is_dir() else path.suffix.lower()) not in readers:
+        raise ValueError(
+            f"Cannot read {path}: expected an .h5mu, .h5ad or 10x .h5 file, or a 10x mtx folder. "
+            "Save a Seurat object with MuDataSeurat::WriteH5MU first."
+        )
+    try:
+        return readers[kind]()
+    except Exception as error:  # The readers raise all sorts, for a truncated file or one of another format.
+        if kind == ".h5mu" and "`var` must have as many rows as `X` has columns" in str(error):
+            raise ValueError(
+                f"{path} is malformed: a modality's X has fewer features than its var. MuDataSeurat writes this after "
+                "ScaleData on the variable features only. In R, drop the scaled data with DietSeurat(object, "
+                "scale.data = FALSE), or scale every feature, and export again."
+            ) from error
+        raise ValueError(f"Cannot read {path} as {'a 10x mtx folder' if path.is_dir() else kind}: {error}") from error
+
+
+def as_mudata(data: Data) -> MuData:
+    """Split an AnnData into its modalities. Its cells' annotation stays with the first."""
+    if isinstance(data, MuData):
+        return data
+    parts = {}
+    for name, source in (sources := list_sources(data)).items():
+        if source.obsm_key is not None:
+            matrix, names, _ = source.open(source.places()[0])
+            parts[name] = AnnData(matrix.data, obs=data.obs[[]], var={"var_names": names})
+        elif source.feature_type is None:
+            parts[choose(sources, name, None, None, None)[0][0].assay.kind if len(sources) == 1 else "rna"] = data
+        else:
+            parts[name] = part = data[:, source.own_features(data.var)].copy()
+            if "raw" in source.places():
+                part.raw = data.raw.to_adata()[:, source.own_features(data.raw.var)]
+            elif len(parts) > 1:
+                part.raw = None
+            if len(parts) > 1:
+                part.obs, part.obsm, part.obsp, part.uns = data.obs[[]], {}, {}, {}
+    return MuData(parts)
+
+
+def read_streamed(path: Path) -> MuData:
+    """Read an .h5mu's annotation, and leave its matrices in the file as Dask arrays."""
+    if find_spec("distributed") is None:
+        raise ImportError("Streaming needs Dask. Install mucluster with its `dask` extra.")
+    if path.suffix.lower() != ".h5mu" or not path.is_file() or not h5py.is_hdf5(path):
+        raise ValueError(f"Only an .h5mu file can be streamed, and {path} is not one.")
+    with h5py.File(path.resolve(), "r") as file:
+        order = file["mod"].attrs.get("mod-order", list(file["mod"]))
+        parts = {name: AnnData(**_read_group(file["mod"][name])) for name in order}
+        slots = {
+            name: anndata.io.read_elem(file[name])
+            for name in ("obs", "var", "obsm", "obsp", "varm", "varp", "uns")
+            if name in file
+        }
+    mdata = MuData(parts)
+    rows, columns = slots["obs"].index.get_indexer(mdata.obs_names), slots["var"].index
+    mdata.obs, mdata.uns = slots["obs"].reindex(mdata.obs_names), slots.get("uns", {})
+    for name, table in slots.get("obsm", {}).items():
+        mdata.obsm[name] = table.iloc[rows] if hasattr(table, "iloc") else table[rows]
+    for name, graph in slots.get("obsp", {}).items():
+        mdata.obsp[name] = graph[rows][:, rows]
+    if columns.equals(mdata.var_names):
+        mdata.var = slots["var"]
+        mdata.varm.update(slots.get("varm", {}))
+        mdata.varp.update(slots.get("varp", {}))
+    return mdata
+
+
+def _read_group(group: h5py.Group) -> dict[str, Any]:
+    slots = {name: anndata.io.read_elem(group[name]) for name in group if name not in {"X", "layers", "raw"}}
+    if "X" in group:
+        slots["X"] = _lazy(group["X"])
+    if "layers" in group:
+        slots["layers"] = {name: _lazy(layer) for name, layer in group["layers"].items()}
+    if isinstance(group.get("raw"), h5py.Group):
+        slots["raw"] = _read_group(group["raw"])
+    return slots
+
+
+def _lazy(element: h5py.Group | h5py.Dataset) -> Any:
+    n, p = element.attrs["shape"] if isinstance(element, h5py.Group) else element.shape
+    if element.attrs.get("encoding-type") == "csc_matrix":  # It cannot be read by rows.
+        return anndata.io.read_elem(element)
+    per_row = element["data"].shape[0] // max(n, 1) if isinstance(element, h5py.Group) else p
+    return anndata.experimental.read_elem_lazy(
+        element, chunks=(int(min(n, _CHUNK_ENTRIES // max(per_row, 1) + 1)), int(p))
+    )

@@ -1,0 +1,48 @@
+"""What all plots share: axes, colours and showing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib as mpl
+import pandas as pd
+import scanpy as sc
+from matplotlib import pyplot as plt
+from matplotlib.axes import Axes
+
+from .._io._sources import Data
+
+
+@contextmanager
+def drawing(ax: Axes | None, width: float, height: float) -> Iterator[Axes]:
+    """Yield the user's axes, or new ones of the given size. Names are drawn as they are, never as formulas."""
+    with mpl.rc_context({"text.parse_math": False}):
+        if ax is None:
+            ax = plt.subplots(figsize=(width, height), layout="constrained")[1]
+        ax.grid(visible=False)
+        ax.spines[["top", "right"]].set_visible(False)
+        yield ax
+
+
+def finish(ax: Axes, given: Axes | None, show: bool | None) -> Axes | None:
+    """Show the figure, by default as scanpy is set to unless the user gave the axes. Otherwise return the axes."""
+    if show or (show is None and given is None and sc.settings.autoshow):
+        plt.show()
+        return None
+    return ax
+
+
+def palette(n: int) -> list[Any]:
+    """Return scanpy's colours for `n` categories."""
+    colors = next(
+        (c for c in (sc.pl.palettes.default_20, sc.pl.palettes.default_28) if n <= len(c)), sc.pl.palettes.default_102
+    )
+    return [colors[i % len(colors)] for i in range(n)]
+
+
+def category_colors(data: Data, name: str, categories: pd.Index) -> dict[Any, Any]:
+    """Return the colours that scanpy has stored for a column, or else those that it would choose."""
+    stored = data.uns.get(f"{name}_colors", ())
+    return dict(zip(categories, stored if len(stored) >= len(categories) else palette(len(categories)), strict=False))

@@ -1,0 +1,39 @@
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from mudata import MuData
+
+from .._io._stored import find_result, fitted_features
+from ._parameters import check_count
+
+
+def top_features(data: MuData | AnnData, n_features: int = 10, *, key: str | None = None) -> pd.DataFrame:
+    """List the genes, peaks and proteins that make up each PLNMFG factor.
+
+    Parameters
+    ----------
+    data
+        An object that :func:`plnmfg` was run on.
+    n_features
+        The most features for each factor and modality.
+    key
+        The result to read. It can be left out if the object holds one from PLNMFG.
+
+    Returns
+    -------
+    One row for each feature, with `factor` (a column of the embedding, from 0), `modality`, `rank` (from 1), `feature`
+    and `loading`. Features are ranked by the size of their loading, and those with none are left out.
+    """
+    check_count("n_features", n_features)
+    model = find_result(data, key, "plnmfg")[1]["model"]
+    parts = []
+    for name in model["order"]:
+        names, loadings = fitted_features(model, name), model["programmes"][name]["loadings"]
+        best = np.argsort(-np.abs(loadings), axis=0, kind="stable")[:n_features]
+        ranks, factors = np.indices(best.shape).reshape(2, -1)
+        columns = {"factor": factors, "modality": name, "rank": ranks + 1, "feature": names[best.ravel()]}
+        parts.append(pd.DataFrame({**columns, "loading": loadings[best.ravel(), factors]}))
+    table = pd.concat(parts)
+    return table[table["loading"] != 0].sort_values("factor", kind="stable", ignore_index=True)

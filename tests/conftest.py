@@ -1,0 +1,56 @@
+import os
+from pathlib import Path
+
+import matplotlib
+import pytest
+import torch
+from hypothesis import settings
+from support import simulated
+
+import mucluster as mc
+from mucluster._math._backend import Backend
+
+matplotlib.use("agg")
+settings.register_profile("quick", max_examples=20, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
+
+
+@pytest.fixture(scope="session")
+def real():
+    """The folder of real data."""
+    if not os.environ.get("MUCLUSTER_DATA"):
+        pytest.skip("set MUCLUSTER_DATA to the folder of real data")
+    return Path(os.environ["MUCLUSTER_DATA"])
+
+
+@pytest.fixture(params=["scunc", "plnmfg"])
+def tool(request):
+    return request.param
+
+
+@pytest.fixture
+def fit(tool):
+    """Run the tool and return its labels."""
+
+    def run(data, **options):
+        getattr(mc.tl, tool)(data, **options)
+        return data.obs[options.get("key_added", tool)]
+
+    return run
+
+
+@pytest.fixture
+def mdata():
+    return simulated()
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def backend(request):
+    return Backend.create(request.param, 0)

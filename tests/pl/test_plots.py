@@ -1,0 +1,74 @@
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot as plt
+from support import simulated
+
+import mucluster as mc
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    mdata = simulated()
+    mdata["adt"].var_names = [rf"$\bad{i}$" for i in range(14)]
+    mc.tl.scunc(mdata)
+    mc.tl.plnmfg(mdata)
+    return mdata
+
+
+@pytest.fixture(autouse=True)
+def drawn():
+    """Render whatever a test drew."""
+    yield
+    for number in plt.get_fignums():
+        plt.figure(number).canvas.draw()
+    plt.close("all")
+
+
+def test_merge_tree(fitted, tool):
+    ax = mc.pl.merge_tree(fitted, key=tool, show=False)
+    assert {label.get_text() for label in ax.get_yticklabels()} == {
+        f"{c} ({n})" for c, n in fitted.obs[tool].value_counts().items()
+    }
+    assert len(ax.lines) == len(fitted.uns[tool]["tree"]["merges"]) + 1
+
+
+def test_dip(fitted, tool):
+    ax = mc.pl.dip(fitted, 0, "1", key=tool, show=False)
+    assert sum(bar.get_height() for bar in ax.patches) == fitted.obs[tool].isin(["0", "1"]).sum()
+    assert ax.get_title().endswith("p = 0.000")
+    with pytest.raises(ValueError, match="two of the clusters"):
+        mc.pl.dip(fitted, 0, 9)
+
+
+def test_modality_weights(fitted):
+    given = plt.subplots()[1]
+    assert mc.pl.modality_weights(fitted, ax=given) is given
+    expected = fitted.obs.groupby("scunc", observed=True)["scunc_weight_rna"].mean()
+    np.testing.assert_allclose([bar.get_width() for bar in given.containers[0]], expected, rtol=1e-5)
+
+
+def test_loadings(fitted):
+    ax = mc.pl.loadings(fitted, [1], n_features=2, show=False)
+    top = mc.tl.top_features(fitted, 2).query("factor == 1")
+    assert [label.get_text() for label in ax.get_yticklabels()] == list(top["feature"] + " (" + top["modality"] + ")")
+
+
+@pytest.mark.parametrize(("key", "series"), [("scunc", "reconstruction"), ("plnmfg", "objective")])
+def test_convergence(fitted, key, series):
+    assert (
+        mc.pl.convergence(fitted, key=key, show=False).lines[0].get_ydata() == fitted.uns[key]["history"][series]
+    ).all()
+
+
+def test_compare(fitted):
+    ax = mc.pl.compare(fitted, "cell_type", "scunc", show=False)
+    assert np.diag(ax.images[0].get_array()).min() > 0.95
+
+
+@pytest.mark.parametrize("color", [None, "cell_type", "scunc_confidence"])
+def test_embedding(fitted, color):
+    ax = mc.pl.embedding(fitted, color, show=False)
+    assert len(ax.collections[1].get_offsets()) == 500
+    points = pd.DataFrame(fitted.obsm["X_scunc_umap"])
+    assert points.groupby(fitted.obs["scunc"].to_numpy()).var().sum(axis=1).max() < points.var().sum() / 5

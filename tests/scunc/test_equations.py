@@ -1,0 +1,80 @@
+"""Each equation of scUNC against a naive float64 version."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from scipy.special import softmax
+
+from mucluster._math._backend import host
+from mucluster._scunc._losses import ClusteringLoss, reconstruction_loss
+from mucluster._scunc._network import Network
+
+
+def affine(layer, x):
+    return x @ host(layer.weight).astype(float) + host(layer.bias)
+
+
+def perceptron(layers, x):
+    for layer in layers:
+        x = np.maximum(x, 0) if isinstance(layer, torch.nn.ReLU) else affine(layer, x)
+    return x
+
+
+@pytest.fixture(params=[None, 7], ids=["residual", "paper"])
+def network(request, backend):
+    network = Network([5, 3, 2], [8, 6], request.param, True, backend)
+    with torch.no_grad():
+        for parameter in network.parameters():
+            parameter += 0.3 * backend.normal(*parameter.shape)
+    return network
+
+
+def test_encoders_fusion_and_decoders(network, backend):
+    x = backend.normal(20, 10)
+    naive = host(x).astype(float)
+    z = np.hstack([perceptron(e, v) for e, v in zip(network.encoders, np.split(naive, [5, 8], 1), strict=True)])
+    z = z + naive if network.residual else z
+    # With the cells as their own landmarks, this is the paper's attention across cells.
+    structure = softmax(affine(network.query, z) @ affine(network.key, z).T / np.sqrt(z.shape[1]), axis=1)
+    fused = affine(network.output, z + structure @ affine(network.value, z))
+    decoded = np.hstack([perceptron(decoder, fused) for decoder in network.decoders])
+    assert z.shape[1] == (10 if network.residual else 7)
+    np.testing.assert_allclose(host(network(x, x)), fused, atol=1e-3)
+    np.testing.assert_allclose(
+        host(network.decode(network(x, x))), decoded + (fused if network.residual else 0), atol=1e-3
+    )
+
+
+def test_an_embedding_ignores_the_rest_of_its_batch(network, backend):
+    x, landmarks = backend.normal(30, 10), backend.normal(8, 10)
+    np.testing.assert_allclose(host(network(x[:2], landmarks)), host(network(x, landmarks))[:2], atol=1e-4)
+
+
+def test_the_default_network_starts_as_the_identity(backend):
+    network, x = Network([4, 2], [8], None, True, backend), backend.normal(9, 6)
+    np.testing.assert_allclose(host(network.decode(network(x, x[:3]))), host(x), atol=1e-6)
+
+
+def test_reconstruction_loss(backend):
+    x, y = backend.normal(11, 7), backend.normal(11, 7)
+    errors = (host(x).astype(float) - host(y)) ** 2
+    weights = backend.tensor([1 / 5] * 5 + [1 / 2] * 2)
+    assert float(reconstruction_loss(x, y, weights)) == pytest.approx(errors[:, :5].mean() + errors[:, 5:].mean())
+
+
+def test_clustering_loss(backend):
+    z, centres, labels = backend.normal(25, 3), backend.normal(4, 3), backend.rng.integers(4, size=25)
+    scores = backend.rng.random((4, 4))
+    np.fill_diagonal(scores, 1)
+    mu, cells = host(centres).astype(float), host(z).astype(float)
+    gaps = [np.linalg.norm(a - b) for a, b in itertools.combinations(mu, 2)]
+    total = sum(
+        scores[c, i] / scores[c].sum() * np.sum((cell - mu[i]) ** 2)
+        for cell, c in zip(cells, labels, strict=True)
+        for i in range(4)
+    )
+    loss = ClusteringLoss.create(centres, backend.tensor(scores), backend.index(labels))
+    expected = (1 + np.std(gaps)) / np.mean(gaps) * total / 25
+    assert float(loss(z, backend.index(np.arange(25)))) == pytest.approx(expected, rel=1e-5)

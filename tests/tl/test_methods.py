@@ -1,0 +1,157 @@
+"""What is particular to each tool."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from benchmarks import cases
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from support import clr, dense, finds_types, join, like, log_normalised, scaled, simulated
+
+import mucluster as mc
+
+
+def test_scuncs_paper_preset_is_the_published_architecture(mdata):
+    mc.tl.scunc(mdata, preset="paper", n_clusters=4, pretrain_epochs=60, patience=2)
+    params, history = mdata.uns["scunc"]["params"], mdata.uns["scunc"]["history"]
+    assert (list(params["hidden_layers"]), params["learning_rate"], params["batch_size"]) == (
+        [512, 256, 128],
+        1e-4,
+        1024,
+    )
+    assert mdata.obsm["X_scunc"].shape == (500, 100)
+    assert mdata.uns["scunc"]["model"]["embedder"]["scaling"]["widths"][0] > 390
+    assert history["reconstruction"][-1] < history["reconstruction"][0] / 2
+    assert finds_types(mdata.obs["scunc"], mdata, 0.7)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_plnmfgs_paper_preset(mdata):
+    mc.tl.plnmfg(mdata, preset="paper", n_clusters=4)
+    assert mdata.obsm["X_plnmfg"].shape == (500, 40)
+    assert finds_types(mdata.obs["plnmfg"], mdata)
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        *(
+            ("scunc", {option: 0})
+            for option in ("clustering_weight", "reconstruction_weight", "noise", "modality_dropout")
+        ),
+        ("scunc", {"attention": False}),
+        *(("plnmfg", {option: 0}) for option in ("pseudo_label_weight", "centroid_weight", "graph_weight")),
+        *(("plnmfg", {option: False}) for option in ("impute", "adaptive_weights")),
+    ],
+)
+def test_every_term_runs_by_default_and_can_be_switched_off(mdata, name, change):
+    usual, changed = (getattr(mc.tl, name)(mdata, copy=True, **options) for options in ({}, change))
+    assert not np.array_equal(usual.obsm[f"X_{name}"], changed.obsm[f"X_{name}"])
+    assert finds_types(changed.obs[name], mdata)
+
+
+def test_without_merging_the_micro_clusters_remain(fit, tool, mdata):
+    assert fit(mdata, merge_threshold=2).nunique() == len(mdata.uns[tool]["tree"]["merges"]) + 1 > 4
+
+
+def test_the_iteration_limit_warns(mdata):
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        mc.tl.plnmfg(mdata, max_iter=1)
+    assert not mdata.uns["plnmfg"]["model"]["converged"]
+
+
+def test_planted_programmes_are_recovered():
+    rng = np.random.default_rng(0)
+    usage = np.eye(4)[rng.integers(4, size=800)] + rng.gamma(0.3, 0.3, (800, 4))
+    planted = {"a": rng.gamma(0.2, 1, (4, 200)), "b": rng.gamma(0.3, 1, (4, 30))}
+    matrices = {name: usage @ x * rng.lognormal(0, 0.1, (800, x.shape[1])) for name, x in planted.items()}
+    mdata = cases.rebuild(matrices, [f"c{i}" for i in range(800)])
+    mc.tl.plnmfg(mdata, n_factors=4, modalities=dict.fromkeys(planted, "generic"))
+    matches = [np.corrcoef(x, mdata[name].varm["plnmfg_loadings"].T)[:4, 4:] for name, x in planted.items()]
+    assert min(match.max(1).min() for match in matches) > 0.97
+    assert (matches[0].argmax(1) == matches[1].argmax(1)).all()
+
+
+def test_only_signed_modalities_get_signed_loadings(mdata):
+    mdata = join(rna=mdata["rna"], prot=like(mdata["adt"], scaled(clr(mdata["adt"].X, 1))))
+    mc.tl.plnmfg(mdata)
+    assert mdata["rna"].varm["plnmfg_loadings"].min() == mdata.obsm["X_plnmfg"].min() == 0
+    assert mdata["prot"].varm["plnmfg_loadings"].min() < 0
+
+
+@pytest.mark.parametrize("factor", [1e-6, 1e6])
+def test_the_scale_of_the_data_does_not_matter(fit, mdata, factor):
+    values = scaled(clr(mdata["adt"].X, 1))
+    results = [fit(join(x=like(mdata["adt"], values * f))) for f in (1, factor)]
+    assert mc.metrics.ari(*results) > 0.99
+
+
+def test_the_users_labels_keep_close_types_apart():
+    mdata = simulated(1200, separation=0.25)
+    truth = mdata.obs["cell_type"]
+    mdata.obs["mine"] = truth.where(np.arange(1200) % 3 == 0)
+    mc.tl.plnmfg(mdata, key_added="plain")
+    mc.tl.plnmfg(mdata, pseudo_labels="mine")
+    unlabelled = mdata.obs[mdata.obs["mine"].isna()]
+    assert mc.metrics.ari(truth, unlabelled["plnmfg"]) > mc.metrics.ari(truth, unlabelled["plain"]) + 0.1
+
+
+def test_top_features_are_the_largest_loadings(mdata):
+    mc.tl.plnmfg(mdata)
+    table = mc.tl.top_features(mdata, 3)
+    assert list(table) == ["factor", "modality", "rank", "feature", "loading"]
+    assert table["factor"].nunique() == 9
+    for (factor, name), rows in table.groupby(["factor", "modality"]):
+        expected = pd.Series(mdata[name].varm["plnmfg_loadings"][:, factor], mdata[name].var_names).nlargest(len(rows))
+        assert dict(zip(rows["feature"], rows["loading"], strict=True)) == expected.to_dict()
+
+
+@pytest.mark.parametrize(
+    ("name", "transform"),
+    [("rna", lambda x: x), ("rna", log_normalised), ("rna", dense), ("adt", lambda x: x), ("atac", lambda x: x)],
+)
+def test_imputation_beats_the_mean_and_keeps_what_was_observed(name, transform):
+    full = simulated(800, modalities=("rna", "atac", "adt"))
+    counts = dense(full[name].X)
+    hidden = (counts > 0) & (np.random.default_rng(0).random(counts.shape) < 0.05)
+    values, truth = transform(sparse.csr_matrix(counts * ~hidden)), dense(transform(full[name].X))
+    mdata = join(**{**full.mod, name: like(full[name], values)})
+    mc.tl.plnmfg(mdata)
+    mc.tl.impute(mdata, {name: mdata[name].var_names})
+    layer, observed = dense(mdata[name].layers["plnmfg_imputed"]), dense(values)
+    assert (layer[observed != 0] == observed[observed != 0]).all()
+    assert (dense(mdata[name].X) == observed).all()
+    assert np.mean((layer - truth)[hidden] ** 2) < np.mean((observed.mean(0) - truth)[hidden] ** 2)
+
+
+def test_imputation_touches_only_the_chosen_features(mdata):
+    mc.tl.plnmfg(mdata)
+    gene = mc.tl.top_features(mdata).query("modality == 'rna'")["feature"].iloc[0]
+    mc.tl.impute(mdata, gene, layer_added="all")
+    mc.tl.impute(mdata, gene, layer_added="sparse", threshold=True)
+    added = {name: mdata["rna"].to_df(name) - mdata["rna"].to_df() for name in ("all", "sparse")}
+    assert list(added["all"].columns[added["all"].any()]) == [gene]
+    assert (added["sparse"] <= added["all"]).all().all()
+    assert (added["sparse"][gene] > 0).sum() < (added["all"][gene] > 0).sum()
+    assert "all" not in mdata["adt"].layers
+    with pytest.raises(KeyError, match="'nope'"):
+        mc.tl.impute(mdata, ["nope"])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("options", [{}, {"batch_key": "batch"}, {"max_cells": 2000}])
+def test_a_gpu_agrees_with_the_cpu_and_with_itself(fit, options):
+    mdata = simulated(
+        15_000, modalities=("rna", "atac", "adt"), missing={"adt": 0.1}, n_batches=1 + ("batch_key" in options)
+    )
+    first = fit(mdata, device="cuda", **options).copy()
+    assert first.equals(fit(mdata, device="cuda", **options))
+    assert mc.metrics.ari(first, fit(mdata, device="cpu", **options)) > 0.98
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_the_paper_presets_and_ingest_run_on_a_gpu(fit, tool, mdata):
+    labels = fit(mdata, device="cuda", preset="paper", n_clusters=4)
+    mapped = mc.tl.ingest(simulated(), mdata, device="cuda", copy=True)
+    assert mc.metrics.ari(labels, mapped.obs[tool]) > 0.9

@@ -1,0 +1,164 @@
+"""ingest, markers and stability."""
+
+from pathlib import Path
+
+import mudata
+import numpy as np
+import pandas as pd
+import pytest
+import scanpy as sc
+from benchmarks import cases
+from scipy import sparse
+from sklearn.metrics import roc_auc_score
+from support import dense, join, like, log_normalised, scaled, simulated, snapshot
+
+import mucluster as mc
+
+STORED = Path(__file__).parents[1] / "data" / "reference_format1.h5mu"
+
+
+@pytest.fixture
+def halves(fit):
+    mdata = simulated(1200)
+    reference, query = mdata[:600].copy(), mdata[600:].copy()
+    fit(reference)
+    return reference, query
+
+
+def right(query, tool, truth):
+    return (query.obs[f"{tool}_cell_type"].astype(str) == truth.reindex(query.obs_names).astype(str)).mean()
+
+
+def test_the_reference_maps_onto_itself(halves, tool):
+    reference, _ = halves
+    before = snapshot(reference)
+    mapped = mc.tl.ingest(simulated(1200)[:600].copy(), reference, copy=True)
+    assert mapped.obs[tool].equals(reference.obs[tool])
+    np.testing.assert_allclose(mapped.obsm[f"X_{tool}"], reference.obsm[f"X_{tool}"], atol=1e-3)
+    assert snapshot(reference) == before
+    with pytest.raises(ValueError, match="its own fit"):
+        mc.tl.ingest(reference, reference)
+
+
+def test_a_cells_result_ignores_the_other_cells(halves, tool):
+    reference, query = halves
+    one = mc.tl.ingest(query[7:8], reference, copy=True)
+    mc.tl.ingest(query, reference)
+    np.testing.assert_allclose(one.obsm[f"X_{tool}"], query.obsm[f"X_{tool}"][7:8], atol=1e-3)
+
+
+CHANGES = {
+    "nothing": lambda q: dict(q.mod),
+    "features shuffled and lost": lambda q: {"rna": q["rna"][:, ::-2].copy(), "adt": q["adt"][:, :3:-1].copy()},
+    "no proteins": lambda q: {"rna": q["rna"]},
+    "some without genes": lambda q: {"rna": q["rna"][200:].copy(), "adt": q["adt"]},
+    "logs under other names": lambda q: {"a": like(q["rna"], log_normalised(q["rna"].X)), "b": q["adt"]},
+    "a new batch": lambda q: {
+        name: like(a, sparse.csr_matrix(np.rint(dense(a.X) * np.random.default_rng(0).lognormal(0, 0.8, a.n_vars))))
+        for name, a in q.mod.items()
+    },
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_new_cells_get_the_right_type(halves, tool, change, tmp_path):
+    reference, query = halves
+    reference.obs["number"] = reference.obs["cell_type"].cat.codes * 1.0
+    data = join(**CHANGES[change](query))
+    mc.tl.ingest(data, reference, key=tool, obs=["cell_type", "number"])
+    assert right(data, tool, query.obs["cell_type"]) > 0.97
+    assert (data.obs[f"{tool}_number"] - query.obs["cell_type"].cat.codes).abs().mean() < 0.1
+    assert data.obs[f"{tool}_confidence"].median() > 0.7
+    data.write(tmp_path / "mapped.h5mu")
+
+
+def test_the_paper_network_maps_an_incomplete_query():
+    mdata = simulated(1200, n_batches=2)
+    reference, query = mdata[:600].copy(), mdata[600:].copy()
+    mc.tl.scunc(reference, preset="paper", batch_key="batch", pretrain_epochs=30, patience=1)
+    data = join(rna=query["rna"][100:, 50:].copy(), adt=query["adt"])
+    data.obs["batch"] = query.obs["batch"]
+    mc.tl.ingest(data, reference, obs="cell_type", batch_key="batch")
+    assert right(data, "scunc", query.obs["cell_type"]) > 0.9
+
+
+@pytest.mark.parametrize("alone", [False, True])
+def test_an_unknown_type_gets_low_confidence(fit, tool, alone):
+    mdata = simulated(1600, n_types=5)
+    new, first = (mdata.obs["cell_type"] == "type2").to_numpy(), np.arange(1600) < 800
+    reference, query = mdata[first & ~new].copy(), mdata[~first & (new | (not alone))].copy()
+    fit(reference)
+    mc.tl.ingest(query, reference)
+    confidence = query.obs[f"{tool}_confidence"]
+    assert confidence[query.obs["cell_type"] == "type2"].quantile(0.9) < 0.5
+    assert alone or roc_auc_score(query.obs["cell_type"] == "type2", -confidence) > 0.95
+
+
+def test_a_query_that_does_not_fit_is_refused(halves):
+    reference, query = halves
+    with pytest.raises(ValueError, match="too few features"):
+        mc.tl.ingest(join(rna=like(query["rna"], query["rna"].X[:, :50])), reference)
+    with pytest.raises(ValueError, match="signed values, but the reference was fitted on counts"):
+        mc.tl.ingest(join(rna=like(query["rna"], scaled(query["rna"].X))), reference)
+
+
+def test_a_file_of_format_1_opens_and_maps(tool):
+    reference = mudata.read_h5mu(STORED)
+    query = join(**{name: like(adata, adata.X) for name, adata in reference.mod.items()})
+    mc.tl.ingest(query, reference, key=tool)
+    assert query.obs[tool].to_dict() == reference.obs[tool].to_dict()
+    np.testing.assert_allclose(query.obsm[f"X_{tool}"], reference.obsm[f"X_{tool}"], atol=1e-3)
+    mc.tl.cut(reference, 2, key=tool)
+    assert reference.obs[f"{tool}_2"].nunique() == 2
+    reference.uns[tool]["format_version"] = 2
+    with pytest.raises(ValueError, match=r"format_version 2.*Upgrade"):
+        mc.tl.ingest(query, reference, key=tool)
+
+
+def test_real_halves(fit, tool, real):
+    mdata, truth = cases.load(real / "panel/pbmc10k_cite.h5mu", keep=["cell_type"])
+    reference, query = mdata[::2].copy(), mdata[1::2].copy()
+    fit(reference)
+    mc.tl.ingest(query, reference, obs="cell_type")
+    assert right(query, tool, truth) >= 0.95
+    reference = mdata[(np.arange(mdata.n_obs) % 2 == 0) & (truth != "NK cells").to_numpy()].copy()
+    fit(reference)
+    mc.tl.ingest(query, reference)
+    assert roc_auc_score(query.obs["cell_type"] == "NK cells", -query.obs[f"{tool}_confidence"]) >= 0.9
+
+
+@pytest.mark.parametrize("method", ["t-test", "wilcoxon"])
+def test_markers_equal_scanpys_on_normalised_values(mdata, method):
+    rna = mdata["rna"].copy()
+    rna.obs["cell_type"] = mdata.obs["cell_type"]
+    sc.pp.normalize_total(rna)
+    sc.pp.log1p(rna)
+    sc.tl.rank_genes_groups(rna, "cell_type", method=method)
+    expected = sc.get.rank_genes_groups_df(rna, "type2").head(5)
+    mdata["rna"].layers["logs"], mdata["rna"].X = log_normalised(mdata["rna"].X), scaled(rna.X)
+    table = mc.tl.markers(mdata, 5, key="cell_type", method=method)
+    ours = table.query("cluster == 'type2' and modality == 'rna'")
+    assert list(ours["feature"]) == list(expected["names"])
+    np.testing.assert_allclose(ours[["score", "log2_fold_change"]], expected[["scores", "logfoldchanges"]], rtol=1e-3)
+
+
+def test_markers_cover_every_cluster_and_modality(fit):
+    mdata = simulated(modalities=("rna", "atac", "adt"), missing={"atac": 0.2})
+    fit(mdata)
+    before, table = snapshot(mdata), mc.tl.markers(mdata, 2)
+    assert len(table.groupby(["cluster", "modality"], observed=True)) == 12
+    assert (table["share_in"] >= table["share_out"]).all()
+    assert snapshot(mdata) == before
+    fit(mdata, n_clusters=1)
+    with pytest.raises(ValueError, match="two clusters"):
+        mc.tl.markers(mdata)
+
+
+def test_stability_tells_real_clusters_from_forced_ones(fit, tool, mdata):
+    fit(mdata, weights={"rna": 1, "adt": 1}, mask_var={"rna": np.arange(400) > 10})
+    before, table = snapshot(mdata), mc.tl.stability(mdata, n_runs=2)
+    assert snapshot(mdata) == before
+    pd.testing.assert_series_equal(table["n_cells"], mdata.obs[tool].value_counts(), check_names=False)
+    assert table["jaccard_min"].min() > 0.97
+    fit(mdata, n_clusters=20)
+    assert mc.tl.stability(mdata, n_runs=2)["jaccard"].median() < 0.7
