@@ -1,5 +1,5 @@
 """Run the command line as `python -m mucluster`."""
 
-from ._cli import main
+from ._cli import entry
 
-raise SystemExit(main())
+entry()

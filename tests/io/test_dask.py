@@ -1,7 +1,6 @@
 """Dask arrays, on threads and on a cluster of two worker processes on loopback."""
 
 import os
-from functools import partial
 
 import dask.array as da
 import mudata
@@ -42,20 +41,18 @@ def test_zarr_gives_the_same_clusters(fit, mdata, tmp_path):
     assert fit(join(**parts)).equals(fit(mdata))
 
 
-def die_once(folder, block):
-    """Note this process, and kill the first one that gets here."""
-    (folder / f"pid{os.getpid()}").touch()
-    try:
-        (folder / "killed").mkdir()
-    except FileExistsError:
-        return block
-    os._exit(1)
-
-
 def test_a_worker_is_killed_during_the_run(fit, mdata, cluster, tmp_path):
+    def die_once(block):
+        (tmp_path / f"pid{os.getpid()}").touch()
+        try:
+            (tmp_path / "killed").mkdir()
+        except FileExistsError:
+            return block
+        os._exit(1)
+
     data = lazy(mdata)
     x = data["rna"].X
-    data["rna"].X = x.map_blocks(partial(die_once, tmp_path), meta=x._meta)
+    data["rna"].X = x.map_blocks(die_once, meta=x._meta)
     with Client(cluster):
         labels = fit(data)
     assert (tmp_path / "killed").exists()

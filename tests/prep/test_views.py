@@ -110,10 +110,9 @@ def test_explicit_zeros_and_repeated_entries_are_tidied_in_a_copy():
 def test_reliability_tells_structure_from_noise(backend):
     points = host(backend.normal(1000, 12))
     points[:, :4] += 3 * backend.rng.normal(size=(1000, 1))
-    points[:, 4] += 8 * (np.arange(1000) % 2)
-    shares = host(reliability(backend.tensor(points), np.ones(12, bool)))
-    assert shares[:5].min() >= 0.5
-    assert shares[5:].max() < 0.03
+    shares = host(reliability(backend.tensor(points)))
+    assert shares[:4].min() >= 0.5
+    assert shares[4:].max() < 0.03
 
 
 def test_a_sample_keeps_a_rare_group(backend):

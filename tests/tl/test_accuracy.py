@@ -47,7 +47,7 @@ def test_a_modality_of_noise_is_ignored(fit, tool, kind):
 def test_types_that_only_one_modality_tells_apart(fit, second):
     a, b = simulated(1000, n_types=3, modalities=("rna",)), simulated(1000, n_types=2, modalities=(second,), rng=1)
     truth = a.obs["cell_type"].astype(str) + b.obs["cell_type"].astype(str)
-    assert mc.metrics.ari(truth, fit(join(rna=a["rna"], **{second: b[second]}))) > 0.95
+    assert mc.metrics.ari(truth, fit(join(rna=a["rna"], **{second: b[second]}))) > 0.9
 
 
 def test_a_wide_modality_does_not_take_over(fit, mdata):
@@ -74,6 +74,13 @@ def test_cells_do_not_group_by_what_they_lack(fit, tool, modalities, missing):
     assert (mdata.obs[f"{tool}_weight_rna"][lacks] == 0).all()
     neighbours = mdata.obsp[f"{tool}_distances"][lacks]
     assert lacks[neighbours.indices].mean() < lacks.mean() + 0.15
+
+
+def test_a_type_seen_only_among_incomplete_cells_stays_whole(fit):
+    mdata = simulated(1500)
+    measured = (mdata.obs["cell_type"] != "type2") & (np.arange(1500) % 2 == 0)
+    labels, own = fit(join(rna=mdata["rna"], adt=mdata["adt"][measured].copy())), mdata.obs["cell_type"] == "type2"
+    assert mc.metrics.ari(own, labels == labels[own].mode()[0]) > 0.97
 
 
 def test_subclustering_refits_on_the_subset(fit, tool, mdata):

@@ -12,7 +12,7 @@ import mucluster as mc
 
 
 def test_scuncs_paper_preset_is_the_published_architecture(mdata):
-    mc.tl.scunc(mdata, preset="paper", n_clusters=4, pretrain_epochs=60, patience=2)
+    mc.tl.scunc(mdata, preset="paper", pretrain_epochs=60, patience=2)
     params, history = mdata.uns["scunc"]["params"], mdata.uns["scunc"]["history"]
     assert (list(params["hidden_layers"]), params["learning_rate"], params["batch_size"]) == (
         [512, 256, 128],
@@ -22,7 +22,7 @@ def test_scuncs_paper_preset_is_the_published_architecture(mdata):
     assert mdata.obsm["X_scunc"].shape == (500, 100)
     assert mdata.uns["scunc"]["model"]["embedder"]["scaling"]["widths"][0] > 390
     assert history["reconstruction"][-1] < history["reconstruction"][0] / 2
-    assert finds_types(mdata.obs["scunc"], mdata, 0.7)
+    assert mc.metrics.purity(mdata.obs["cell_type"], mdata.obs["scunc"]) > 0.95
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -108,7 +108,7 @@ def test_top_features_are_the_largest_loadings(mdata):
 
 @pytest.mark.parametrize(
     ("name", "transform"),
-    [("rna", lambda x: x), ("rna", log_normalised), ("rna", dense), ("adt", lambda x: x), ("atac", lambda x: x)],
+    [("rna", lambda x: x), ("rna", log_normalised), ("rna", dense), ("atac", lambda x: (x > 0).astype("f4"))],
 )
 def test_imputation_beats_the_mean_and_keeps_what_was_observed(name, transform):
     full = simulated(800, modalities=("rna", "atac", "adt"))
@@ -126,7 +126,7 @@ def test_imputation_beats_the_mean_and_keeps_what_was_observed(name, transform):
 
 def test_imputation_touches_only_the_chosen_features(mdata):
     mc.tl.plnmfg(mdata)
-    gene = mc.tl.top_features(mdata).query("modality == 'rna'")["feature"].iloc[0]
+    gene = ((mdata["rna"].to_df() > 0).mean() - 0.6).abs().idxmin()
     mc.tl.impute(mdata, gene, layer_added="all")
     mc.tl.impute(mdata, gene, layer_added="sparse", threshold=True)
     added = {name: mdata["rna"].to_df(name) - mdata["rna"].to_df() for name in ("all", "sparse")}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -75,3 +76,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, previous)
     return 0
+
+
+def entry() -> None:
+    """Run as a program."""
+    if status := main():
+        # HDF5 crashes in its exit handler if a file could not be closed, as on a full disk.
+        sys.stdout.flush()
+        os._exit(status)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import random
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +12,10 @@ import scanpy as sc
 import torch
 from anndata import AnnData
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from .._math._backend import Backend, host
+from .._math._kmeans import group_means
 from .._math._neighbors import jaccard, neighbors
 from .._quiet import quiet_scanpy
 
@@ -58,8 +62,8 @@ def _lists_to_csr(values: np.ndarray, positions: np.ndarray) -> sparse.csr_matri
     return sparse.csr_matrix((values.ravel(), positions.ravel(), np.arange(n + 1) * k), (n, n))
 
 
-def build_graph(points: torch.Tensor, n_neighbors: int, backend: Backend) -> Graph:
-    """Link each point to its neighbours, fewer of them in a small data set."""
+def build_graph(points: torch.Tensor, n_neighbors: int, backend: Backend, *, connect: bool = True) -> Graph:
+    """Link each point to its neighbours, fewer of them in a small data set, and `connect` the parts that result."""
     n = len(points)
     k = min(n_neighbors, max(5, n // 8))
     with quiet_scanpy():
@@ -67,16 +71,36 @@ def build_graph(points: torch.Tensor, n_neighbors: int, backend: Backend) -> Gra
         search = sc.Neighbors(AnnData(host(points)))
         search.compute_neighbors(k, n_pcs=0, transformer=Transformer(k, backend), method=None)
     positions, distances = search.distances.indices.reshape(n, k), search.distances.data.reshape(n, k)
+    if connect:
+        _bridge(points, positions, distances, backend)
     halves = _lists_to_csr(host(jaccard(backend.index(positions))[:, 1:] / 2), positions[:, 1:])
     halves.sort_indices()
     return Graph(positions, distances, halves + halves.T.tocsr())
+
+
+def _bridge(points: torch.Tensor, positions: np.ndarray, distances: np.ndarray, backend: Backend) -> None:
+    """Tie each separate part to the nearest earlier one, through the last neighbour of one of its points.
+
+    muon's UMAP and scanpy's PAGA fail on a graph that falls into many parts.
+    """
+    n_parts, parts = connected_components(_lists_to_csr(distances, positions), connection="weak")
+    if n_parts == 1:
+        return
+    means, sizes = group_means(points, groups := backend.index(parts), n_parts)
+    members = groups.argsort(stable=True).split(sizes.tolist())
+    for part in range(1, n_parts):
+        other = int((means[:part] - means[part]).norm(dim=1).argmin())
+        a = members[part][(points[members[part]] - means[other]).norm(dim=1).argmin()]
+        gap, b = (points[members[other]] - points[a]).norm(dim=1).min(0)
+        positions[int(a), -1], distances[int(a), -1] = int(members[other][b]), float(gap)
 
 
 def micro_clusters(graph: Graph, resolution: float, flavor: str, backend: Backend) -> np.ndarray:
     """Find modularity communities. One of a handful of cells joins the community that it is most linked to."""
     weights = graph.connectivities
     scratch = AnnData(shape=(weights.shape[0], 0))
-    with quiet_scanpy():
+    with quiet_scanpy(), ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())  # igraph draws from it when scanpy hands it back.
         sc.tl.leiden(
             scratch,
             resolution=resolution,

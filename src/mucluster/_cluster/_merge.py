@@ -6,10 +6,10 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
-from ._scores import Cloud, dip_p_value, project, separation
+from ._scores import Cloud, are_remote, dip_p_value, project, separation
 
 RULES = ("evidence", "dip")
-_TOUCHING = 0.003  # A pair with a smaller normalised cut is never merged unless a number of clusters demands it.
+_TOUCHING = 0.003  # A remote pair with a smaller normalised cut is not worth a test.
 _ANCHORS = 2
 
 
@@ -114,7 +114,7 @@ class Merger:
     def _score_against(self, a: int, others: np.ndarray) -> None:
         cuts, cloud = self._cuts(a), self._clouds[a]
         for b in others:
-            if cuts[b] < _TOUCHING:  # Below every real score, and ordered by distance.
+            if cuts[b] < _TOUCHING and are_remote(cloud, self._clouds[b]):  # Below every score, ordered by distance.
                 score = 1 / (1 + float(np.linalg.norm(cloud.mean - self._clouds[b].mean))) - 1
             elif self.rule == "dip":
                 score = dip_p_value(*project(cloud, self._clouds[b], self.rule))

@@ -40,6 +40,13 @@ class Cloud:
         return (centred.T @ centred).astype(np.float64) * (len(self) / len(centred))
 
 
+def are_remote(a: Cloud, b: Cloud) -> bool:
+    """Tell whether the means are over five standard deviations apart, along the line between them."""
+    gap = (a.mean - b.mean).astype(np.float64)
+    spreads = math.sqrt(abs(gap @ a.scatter @ gap) / len(a)) + math.sqrt(abs(gap @ b.scatter @ gap) / len(b))
+    return bool(gap @ gap > 2.5 * spreads)
+
+
 def project(a: Cloud, b: Cloud, rule: str) -> tuple[np.ndarray, np.ndarray]:
     """Project two clusters on one line, with `a` on the left.
 
@@ -117,7 +124,7 @@ def separation(left: np.ndarray, right: np.ndarray, cut: float, share: float) ->
         Their share of all the edges.
     """
     sag, error = valley(left, right)
-    graph = math.log(0.07 / cut)
+    graph = math.log(0.07 / max(cut, 1e-4))
     dip = math.log(max(dip_size(left, right), 0.1) / 0.5)
     depth = min(max(sag - error, -1), 4) - 0.6
     size = 0.375 * math.log(share / 0.135) + 0.15 * math.log(min(len(left), len(right)) / 150)

@@ -230,25 +230,23 @@ def _same_measurement(a: Choice, b: Choice) -> bool:
     kinds = {a.assay.kind, b.assay.kind}
     if a.source.adata is b.source.adata or len(kinds - {"generic"}) > 1:
         return False
-    names = [choice.source.adata.var_names for choice in (a, b)]
+    if kinds == {"atac"}:
+        return _same_depths(a, b)
+    first, second = a.source.adata.var_names, b.source.adata.var_names
     # Names such as "0", "PC_1" or "feature2" say nothing about what was measured.
-    if (
-        kinds != {"atac"}
-        and names[0][:100].str.replace(r"\d+$", "", regex=True).nunique() > min(len(names[0]), 100) / 2
-    ):
-        return bool(names[0].isin(names[1]).sum() > 0.5 * min(map(len, names)))
-    if kinds not in ({"atac"}, {"rna"}):
-        return False
-    roles = {a.source.role, b.source.role}
-    if roles == {"rna"} and names[0].isin(names[1]).sum() > 0.5 * min(map(len, names)):
-        return True
-    # Two sets of peaks from the same fragments share no names, but they do share the cells' depths.
+    telling = first[:100].str.replace(r"\d+$", "", regex=True).nunique() > len(first[:100]) / 2
+    both_rna = a.source.role == b.source.role == "rna" and "rna" in kinds
+    return (telling or both_rna) and bool(first.isin(second).sum() > 0.5 * min(len(first), len(second)))
+
+
+def _same_depths(a: Choice, b: Choice) -> bool:
+    """Tell whether two sets of peaks come from the same fragments: they share no names, but the cells' depths."""
     cells = a.source.adata.obs_names.intersection(b.source.adata.obs_names)[:_PROBE_ROWS]
+    if len(cells) < 3:
+        return False
     depths = []
     for choice in (a, b):
-        rows = np.flatnonzero(choice.source.adata.obs_names.isin(cells))
-        filled = (
-            choice.assay.matrix.keep_rows(rows).map(lambda x: np.asarray((x > 0).sum(1)).ravel()) if len(rows) else []
-        )
-        depths.append(pd.Series(np.concatenate([[], *filled]), choice.source.adata.obs_names[rows]))
-    return kinds == {"atac"} and bool(depths[0].corr(depths[1], method="spearman") > 0.95)
+        rows = choice.source.adata.obs_names.isin(cells)
+        opened = choice.assay.matrix.keep_rows(rows).read() > 0
+        depths.append(pd.Series(np.asarray(opened.sum(1)).ravel(), choice.source.adata.obs_names[rows]))
+    return bool(depths[0].corr(depths[1], method="spearman") > 0.95)

@@ -25,13 +25,22 @@ def find_donors(views: list[torch.Tensor], present: np.ndarray, backend: Backend
     """
     donors = np.where(present, np.arange(len(present))[:, None], -1)
     empty = ~present.any(1)
-    for _ in views:  # A modality linked only through another is reached in a later round.
-        for target in range(len(views)):
-            lacking = np.flatnonzero((donors[:, target] < 0) & ~empty)
-            patterns, which = np.unique(donors[lacking] >= 0, axis=0, return_inverse=True)
-            for i, pattern in enumerate(patterns):
-                cells = lacking[which.ravel() == i]
-                donors[cells, target] = _match(views, present, donors, cells, pattern, target, backend)
+    groups = [
+        (np.flatnonzero((present == pattern).all(1)), np.flatnonzero(pattern), target)
+        for pattern in np.unique(present[~empty & ~present.all(1)], axis=0)
+        for target in np.flatnonzero(~pattern)
+    ]
+    # Where too few cells have the target and all that a group has, the group is matched on less. It is matched again
+    # in the next round, when the donors' own gaps have been filled.
+    for _ in views:
+        again = []
+        for cells, own, target in groups:
+            shared, pool = _common_ground(donors >= 0, own, present[:, target])
+            if len(pool):
+                donors[cells, target] = _match(views, donors, cells, shared, pool, target, backend)
+            if len(shared) < len(own) or not len(pool):
+                again.append((cells, own, target))
+        groups = again
     if empty.any():
         known = np.flatnonzero(~empty)
         joint = _gather(views, donors, known, np.arange(len(views)), backend)
@@ -45,25 +54,29 @@ def _gather(
     return torch.cat([views[m][backend.index(donors[cells, m])] for m in modalities], 1)
 
 
+def _common_ground(filled: np.ndarray, own: np.ndarray, has_target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return as many of the `own` modalities as enough possible donors have too, and those donors."""
+    shared = own[np.argsort(-filled[has_target][:, own].sum(0), kind="stable")]
+    while len(pool := np.flatnonzero(has_target & filled[:, shared].all(1))) < 4 * _NEIGHBORS and len(shared) > 1:
+        shared = shared[:-1]
+    return shared, pool
+
+
 def _match(
     views: list[torch.Tensor],
-    present: np.ndarray,
     donors: np.ndarray,
     cells: np.ndarray,
-    known: np.ndarray,
+    shared: np.ndarray,
+    pool: np.ndarray,
     target: int,
     backend: Backend,
-) -> np.ndarray | int:
-    """Choose donors of `target` for cells that have the `known` modalities, or -1 if no cell links them yet."""
-    shared = np.flatnonzero(known & present[present[:, target]].any(0))
-    while len(shared) and not (pool := np.flatnonzero(present[:, target] & present[:, shared].all(1))).size:
-        shared = shared[:-1]
-    if not len(shared):
-        return -1
+) -> np.ndarray:
+    """Choose, for each of `cells`, a donor of `target` from the `pool` that is near it in the `shared` modalities."""
     pool = pool[backend.sample(len(pool), _POOL)]
     k = min(_NEIGHBORS, len(pool))
     queries, points = (_gather(views, donors, rows, shared, backend) for rows in (cells, pool))
     values = views[target][backend.index(pool)]
+    orphans = _without_counterpart(queries, points, backend)
     stretch = _predictive_metric(points, values)
     queries, points, chosen = queries @ stretch, points @ stretch, []
     for found in nearest(queries, points, k)[1].split(2**14):
@@ -72,7 +85,18 @@ def _match(
         ranking = torch.cdist(offers, offers).sum(2).argsort(dim=1, stable=True)
         rank = backend.index(backend.rng.integers((k + 1) // 2, size=(len(found), 1)))
         chosen.append(host(found.gather(1, ranking.gather(1, rank))).ravel())
-    return pool[np.concatenate(chosen)]
+    donated = np.concatenate(chosen)
+    if orphans.any():  # Any donor is wrong for a type that the pool lacks. With one for all, at least it stays whole.
+        donated[orphans] = np.bincount(donated[orphans]).argmax()
+    return pool[donated]
+
+
+def _without_counterpart(queries: torch.Tensor, points: torch.Tensor, backend: Backend) -> np.ndarray:
+    """Find the queries in regions that hold hardly any of `points`."""
+    own, theirs = (x[backend.index(backend.sample(len(x), 2000))] for x in (queries, points))
+    k = min(_NEIGHBORS, len(own))
+    mixing = (nearest(own, torch.cat([own, theirs]), k)[1] >= len(own)).float().mean(1)
+    return host(mixing[nearest(queries, own, k)[1]].mean(1) < 0.15 * len(theirs) / (len(own) + len(theirs))) & (k > 5)
 
 
 def _predictive_metric(points: torch.Tensor, values: torch.Tensor) -> torch.Tensor:

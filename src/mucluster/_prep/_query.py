@@ -97,7 +97,8 @@ def _is_batch_effect(before: torch.Tensor, after: torch.Tensor, pool: torch.Tens
     if len(rows) < 100 or before[rows].var(0).sum() < 0.4 * pool.var(0).sum():
         return False
     old, new = (nearest(points[rows], pool, 1)[0] for points in (before, after))
-    return bool((new / old.clamp(min=1e-20)).median() < 0.96)
+    moved = (after[rows] - before[rows]).norm(dim=1).median()
+    return bool((new / old.clamp(min=1e-20)).median() < 0.95 and moved > 0.45 * new.median())
 
 
 def familiarity(points: torch.Tensor, pool: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:

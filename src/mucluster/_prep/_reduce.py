@@ -31,6 +31,8 @@ class Reducer:
     variances: np.ndarray
     depth_effect: np.ndarray
     """2 x components: the intercept and slope of each score on log depth. Zero except for ATAC."""
+    needs_unit_length: bool
+    """Whether the length of a cell's scores mostly tells its depth, as it does for sparse counts."""
 
     def scores(self, features: Block, depth: np.ndarray, backend: Backend) -> np.ndarray:
         """Project normalised features."""
@@ -43,11 +45,6 @@ class Reducer:
     @property
     def _centre(self) -> np.ndarray:
         return np.einsum("i,ij->j", self.mean, self.axes)
-
-    @property
-    def needs_unit_length(self) -> bool:
-        """Whether the length of a cell's scores mostly tells its depth, as it does for sparse counts."""
-        return self.normaliser.is_sparse and self.axes.shape[1] >= 10
 
     @property
     def continuous(self) -> np.ndarray:
@@ -131,5 +128,6 @@ def _fit_axes(normaliser: Normaliser, features: Block, kind: str, backend: Backe
     else:
         n_axes = max(1, min(_N_COMPONENTS, features.shape[0] // 4))
         axes, variances = map(host, principal_axes(features, mean, n_axes, backend))
+    by_depth = (normaliser.is_sparse or kind == "rna") and axes.shape[1] >= 10
     no_effect = np.zeros((2, axes.shape[1]), np.float32)
-    return Reducer(normaliser, mean.astype(np.float32), axes, variances.astype(np.float32), no_effect)
+    return Reducer(normaliser, mean.astype(np.float32), axes, variances.astype(np.float32), no_effect, by_depth)

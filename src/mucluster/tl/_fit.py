@@ -77,7 +77,7 @@ def find_leaves(
     points: torch.Tensor, n_clusters: int | None, settings: Any, backend: Backend
 ) -> tuple[Graph, np.ndarray]:
     """Return the graph of the core cells and its micro-clusters, of which there are at least `n_clusters`."""
-    graph = build_graph(points, settings.n_neighbors, backend)
+    graph = build_graph(points, settings.n_neighbors, backend, connect=False)
     leaves = micro_clusters(graph, settings.resolution, settings.flavor, backend)
     return graph, split_until(host(points), leaves, n_clusters or 1)
 

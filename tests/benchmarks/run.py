@@ -1,0 +1,42 @@
+"""Benchmarks of mucluster. Each command prints the Markdown tables of one section of docs/benchmarks.md.
+
+compare FOLDER   accuracy, time and peak memory on labelled .h5mu files, beside scranpy and muon's WNN
+robustness DATA  thinned counts, noise, seeds, confidence, batches, a mosaic, and mapping
+analyses DATA    ablations, sensitivity, convergence, and the papers' own data sets
+batches DATA     the batch correction beside harmonypy
+scale            time and peak memory on large simulations, beside scranpy
+width            the time of every other public path
+stream           a file of twice a memory cap, clustered under that cap
+
+DATA is the folder of real data, with panel/, shallow/, extra/ and upstream/.
+"""
+
+import argparse
+import sys
+import warnings
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+warnings.simplefilter("ignore")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("command", choices=["compare", "robustness", "analyses", "batches", "scale", "width", "stream"])
+    parser.add_argument("folder", type=Path, nargs="?")
+    parser.add_argument("--methods", nargs="+", default=["scunc", "plnmfg", "scranpy", "muon_wnn"])
+    parser.add_argument("--only", nargs="+", help="the files, or the inputs of `scale`, to run on")
+    parser.add_argument("--seeds", type=int, default=3, help="for mucluster; a peer runs once")
+    parser.add_argument("--told-k", action="store_true", help="give mucluster the true number of types")
+    parser.add_argument("--device", default="cpu")
+    arguments = parser.parse_args()
+    from benchmarks import accuracy, speed
+
+    module = accuracy if hasattr(accuracy, arguments.command) else speed
+    if arguments.folder is None and arguments.command not in {"scale", "width", "stream"}:
+        parser.error(f"{arguments.command} needs a folder")
+    getattr(module, arguments.command)(arguments)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,184 @@
+"""Benchmarks that time. Nothing else should run beside them."""
+
+import resource
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import anndata
+import h5py
+import mudata
+import numpy as np
+import pandas as pd
+from matplotlib import pyplot as plt
+
+import mucluster as mc
+
+from . import cases, peers
+from .measure import TOOLS, forget_peak, isolated, label, peak_gib, scores, show, timed
+
+INPUTS = {
+    "5k": {"n_cells": 5000},
+    "100k": {"n_cells": 100_000},
+    "1m": {"n_cells": 1_000_000},
+    "multiome": {
+        "n_cells": 100_000,
+        "modalities": ["rna", "atac"],
+        "n_features": {"rna": 30_000, "atac": 150_000},
+        "depth": {"rna": 1500, "atac": 2000},
+    },
+}
+
+
+def _runs(paths, method, seeds, told_k, device):
+    """Time one method on each file, after a small run that loads its code. Memory includes the input and imports."""
+    warm = mc.datasets.simulate(1000)
+    first, later = (timed(label, method, warm)[1] for _ in range(2))
+    rows = []
+    for path in paths:
+        for seed in range(seeds if method in TOOLS else 1):
+            mdata, truth = cases.load(path)
+            options = {"rng": seed, "device": device, "n_clusters": truth.nunique() if told_k else None}
+            forget_peak()
+            before = peak_gib()
+            labels, seconds = timed(label, method, mdata, **options)
+            memory = {"peak GiB": peak_gib(), "extra GiB": peak_gib() - before, "first call": first - later}
+            rows.append({"data": path.stem, "method": method, "seconds": seconds, **memory, **scores(truth, labels)})
+            del mdata
+    return rows
+
+
+def _tables(rows, measures):
+    for measure, digits in measures.items():
+        table = rows.pivot_table(index="data", columns="method", values=measure, sort=False)
+        if measure in {"ARI", "type F1"}:
+            table.loc["mean"] = table.mean()
+        show(measure, table, digits)
+
+
+def compare(arguments):
+    paths = [path for path in sorted(arguments.folder.glob("*.h5mu")) if path.stem in (arguments.only or [path.stem])]
+    methods = [method for method in arguments.methods if method in TOOLS or not arguments.told_k]
+    rows = [
+        row for m in methods for row in isolated(_runs, paths, m, arguments.seeds, arguments.told_k, arguments.device)
+    ]
+    _tables(pd.DataFrame(rows), {"ARI": 3, "type F1": 3, "k": 0, "seconds": 2, "peak GiB": 2})
+
+
+def _simulate(path, options):
+    mc.datasets.simulate(n_types=15, rng=7, **options).write(path)
+
+
+def _scanpy_then_scran(path):
+    mdata, truth = cases.load(path)
+    labels, seconds = timed(peers.scran, mdata, reducer=lambda name, x: peers.reduce(name, x).T)
+    return [
+        {"data": path.stem, "method": "scranpy", "seconds": seconds, "peak GiB": peak_gib(), **scores(truth, labels)}
+    ]
+
+
+def scale(arguments):
+    rows = []
+    for name in arguments.only or INPUTS:
+        with tempfile.TemporaryDirectory() as folder:
+            isolated(_simulate, path := Path(folder, f"{name}.h5mu"), INPUTS[name])
+            print(f"{name}: {path.stat().st_size / 2**30:.2f} GiB", flush=True)
+            for method in arguments.methods:
+                if method in TOOLS or (method == "scranpy" and name in {"5k", "100k"}):
+                    rows += isolated(_runs, [path], method, 1, False, arguments.device)
+                elif method == "scranpy" and name == "multiome":
+                    rows += isolated(_scanpy_then_scran, path)
+    _tables(pd.DataFrame(rows), {"seconds": 2, "peak GiB": 2, "extra GiB": 2, "ARI": 3, "first call": 2})
+
+
+def _command(*words):
+    subprocess.run([sys.executable, "-m", "mucluster", *map(str, words), "--quiet", "--force"], check=True)
+
+
+def _draw(plot, *arguments, **options):
+    plot(*arguments, show=False, **options).figure.canvas.draw()
+    plt.close("all")
+
+
+def _paths(n, device, folder):
+    def simulate(**options):
+        return mc.datasets.simulate(n, n_types=9, rng=11, **options)
+
+    mdata, times = simulate(), {}
+    mdata.write(folder / "in.h5mu")
+    for tool in (mc.tl.scunc, mc.tl.plnmfg):
+        name = tool.__name__
+        times[name] = timed(tool, mdata, device=device)[1]
+        times[f"ingest, {name}"] = timed(mc.tl.ingest, mdata, mdata, key=name, key_added="mapped", device=device)[1]
+    designs = {
+        "4 batches": (simulate(n_batches=4), {"batch_key": "batch"}),
+        "half the cells lack a modality": (simulate(missing={"rna": 0.25, "adt": 0.25}), {}),
+        "three modalities": (simulate(modalities=["rna", "atac", "adt"]), {}),
+    }
+    for design, (data, options) in designs.items():
+        times |= {f"{tool}, {design}": timed(label, tool, data, device=device, **options)[1] for tool in TOOLS}
+    times["plnmfg, paper preset"] = timed(mc.tl.plnmfg, mdata, preset="paper", key_added="paper", device=device)[1]
+    few = {"pretrain_epochs": 2, "patience": 1, "merge_threshold": 2}
+    times["scunc, paper preset, 3 epochs of its 150 or more"] = timed(
+        mc.tl.scunc, mdata, preset="paper", key_added="paper", device=device, **few
+    )[1]
+    genes = mc.tl.top_features(mdata, key="plnmfg").query("modality == 'rna'")["feature"].unique()[:20]
+    calls = {
+        "cut": lambda: mc.tl.cut(mdata, 20),
+        "impute, 20 genes": lambda: mc.tl.impute(mdata, genes),
+        "markers": lambda: mc.tl.markers(mdata),
+        "stability, 2 runs": lambda: mc.tl.stability(mdata, n_runs=2, device=device),
+        "pl.merge_tree": lambda: _draw(mc.pl.merge_tree, mdata),
+        "pl.dip": lambda: _draw(mc.pl.dip, mdata, 0, 1),
+        "pl.modality_weights": lambda: _draw(mc.pl.modality_weights, mdata),
+        "pl.loadings": lambda: _draw(mc.pl.loadings, mdata),
+        "pl.convergence": lambda: _draw(mc.pl.convergence, mdata),
+        "pl.compare": lambda: _draw(mc.pl.compare, mdata, "scunc", "plnmfg"),
+        "pl.embedding, given coordinates": lambda: _draw(mc.pl.embedding, mdata, basis="scunc"),
+        "mucluster run, with imports, reading and writing": lambda: _command(
+            "run", folder / "in.h5mu", "-o", folder / "out.h5mu"
+        ),
+        "mucluster ingest": lambda: _command(
+            "ingest", folder / "in.h5mu", "-r", folder / "out.h5mu", "-o", folder / "new.h5mu"
+        ),
+    }
+    return times | {name: timed(call)[1] for name, call in calls.items()}
+
+
+def width(arguments):
+    plt.switch_backend("agg")
+    mc.tl.markers(mc.tl.scunc(mc.datasets.simulate(), copy=True))
+    with tempfile.TemporaryDirectory() as folder:
+        show("seconds", {f"{n:,} cells": _paths(n, arguments.device, Path(folder)) for n in (10_000, 100_000)}, 2)
+
+
+def stream(arguments, copies=14, n=10_000):
+    """Repeat a deep simulation down a file, then cluster it from the command line and read the command's peak."""
+    part = mc.datasets.simulate(n, n_features={"rna": 12_000}, depth={"rna": 12_000})
+    names = [f"cell{i}" for i in range(copies * n)]
+    rng = np.random.default_rng(0)
+    with tempfile.TemporaryDirectory() as folder:
+        path, out = Path(folder, "in.h5mu"), Path(folder, "out.h5mu")
+        cases.rebuild({name: np.zeros((len(names), 0)) for name in part.mod}, names).write(path)
+        with h5py.File(path, "r+") as file:
+            for name, adata in part.mod.items():
+                group = file["mod"][name]
+                del group["X"], group["var"]
+                anndata.io.write_elem(group, "var", adata.var)
+                for _ in range(copies):
+                    x = adata.X.copy()
+                    x.data = (rng.binomial(x.data.astype(int) - 1, 0.7) + 1).astype("f4")
+                    if "X" in group:
+                        anndata.io.sparse_dataset(group["X"]).append(x)
+                    else:
+                        anndata.io.write_elem(group, "X", x, dataset_kwargs={"indptr_dtype": "int64"})
+        seconds = timed(_command, "run", path, "-o", out, "--stream", "--device", arguments.device)[1]
+        labels = mudata.read_h5mu(out, backed=True).obs["scunc"].to_numpy()
+        row = {
+            "file GiB": path.stat().st_size / 2**30,
+            "peak GiB": resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20,
+            "seconds": seconds,
+            "ARI": mc.metrics.ari(np.tile(part.obs["cell_type"], copies), labels),
+        }
+    show("streamed", pd.DataFrame([row], [f"{len(names):,} cells"]), 2)
