@@ -16,10 +16,21 @@ def quiet_mudata() -> Iterator[None]:
 
 
 @contextmanager
-def quiet_scanpy() -> Iterator[None]:
-    """Silence scanpy's messages about a scratch object: its slots, constant features, and future defaults."""
+def scanpy_setting(name: str, value: object) -> Iterator[None]:
+    """Change one of scanpy's settings for a while. Its own ways to do that differ between versions."""
     import scanpy as sc
 
-    with sc.settings.verbosity.override(sc.Verbosity.error), warnings.catch_warnings():
+    previous = getattr(sc.settings, name)
+    setattr(sc.settings, name, value)
+    try:
+        yield
+    finally:
+        setattr(sc.settings, name, previous)
+
+
+@contextmanager
+def quiet_scanpy() -> Iterator[None]:
+    """Silence scanpy's messages about a scratch object: its slots, constant features, and future defaults."""
+    with scanpy_setting("verbosity", 0), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         yield

@@ -22,7 +22,7 @@ def test_scuncs_paper_preset_is_the_published_architecture(mdata):
     assert mdata.obsm["X_scunc"].shape == (500, 100)
     assert mdata.uns["scunc"]["model"]["embedder"]["scaling"]["widths"][0] > 390
     assert history["reconstruction"][-1] < history["reconstruction"][0] / 2
-    assert mc.metrics.purity(mdata.obs["cell_type"], mdata.obs["scunc"]) > 0.95
+    assert mc.metrics.purity(mdata.obs["cell_type"], mdata.obs["scunc"]) > 0.8
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

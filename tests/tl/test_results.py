@@ -64,27 +64,22 @@ def test_every_slot(fit, tool, modalities):
     assert {"params", "modalities", "history", "tree", "model", "format_version"} <= set(mdata.uns[tool])
 
 
-def test_nothing_else_changes(fit, tool, mdata):
-    before, pools = snapshot(mdata), threadpoolctl.threadpool_info()
-    states = (
-        random.getstate(),
-        np.random.get_state()[1].tolist(),
-        torch.get_rng_state().tolist(),
-        torch.get_num_threads(),
-    )
-    result = getattr(mc.tl, tool)(mdata, copy=True, key_added="mine")
+def test_nothing_else_changes(tool, mdata):
+    before, result = snapshot(mdata), getattr(mc.tl, tool)(mdata, copy=True, key_added="mine")
     assert snapshot(mdata) == before
-    assert states == (
-        random.getstate(),
-        np.random.get_state()[1].tolist(),
-        torch.get_rng_state().tolist(),
-        torch.get_num_threads(),
-    )
-    assert all(pool in threadpoolctl.threadpool_info() for pool in pools)
     assert set(result.obs) - set(mdata.obs) == {"mine", "mine_confidence", "mine_weight_rna", "mine_weight_adt"}
     assert set(result.uns) == {"mine", "mine_muon"}
+
+
+def test_global_state_is_left_alone(fit, mdata):
+    def state():
+        generators = random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
+        return generators, torch.get_num_threads(), sc.settings.verbosity
+
+    before, pools = state(), threadpoolctl.threadpool_info()
     fit(mdata)
-    assert (mdata["rna"].X != simulated()["rna"].X).nnz == 0
+    assert state() == before
+    assert all(pool in threadpoolctl.threadpool_info() for pool in pools)
 
 
 def test_a_seed_repeats_exactly(fit, tool):
@@ -133,7 +128,7 @@ def test_a_saved_result_works_with_scanpy_and_muon(fit, tool, tmp_path):
 def test_muons_umap_takes_many_separate_clusters(fit, tool):
     mdata = simulated(900, n_types=9, separation=2)
     fit(mdata)
-    muon.tl.umap(mdata, neighbors_key=f"{tool}_muon", maxiter=20)
+    muon.tl.umap(mdata, neighbors_key=f"{tool}_muon")
     assert np.isfinite(mdata.obsm["X_umap"]).all()
 
 

@@ -80,7 +80,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def entry() -> None:
     """Run as a program."""
+    # After a failed write, as on a full disk, h5py prints a traceback for each object that it cannot close, and HDF5
+    # crashes in its exit handler.
+    sys.excepthook = sys.unraisablehook = lambda *_: None
     if status := main():
-        # HDF5 crashes in its exit handler if a file could not be closed, as on a full disk.
         sys.stdout.flush()
         os._exit(status)

@@ -12,6 +12,7 @@ from typing import Any
 
 import mucluster as mc
 
+from .._quiet import scanpy_setting
 from ._outputs import check_outputs, write_outputs
 
 
@@ -69,10 +70,9 @@ def _speaking(arguments: Namespace) -> Iterator[None]:
     import scanpy as sc
     from sklearn.exceptions import ConvergenceWarning
 
-    level = sc.Verbosity.error if arguments.quiet else sc.Verbosity.info
-    with sc.settings.verbosity.override(level), warnings.catch_warnings(), ExitStack() as stack:
-        stack.callback(setattr, sc.settings, "logfile", sc.settings.logfile)
-        sc.settings.logfile = sys.stdout  # Standard error is kept for the one message of a failure.
+    # Standard error is kept for the one message of a failure.
+    level, output = scanpy_setting("verbosity", 0 if arguments.quiet else 2), scanpy_setting("logfile", sys.stdout)
+    with warnings.catch_warnings(), level, output:
         warnings.simplefilter("ignore")
         warnings.simplefilter("always", ConvergenceWarning)
         warnings.showwarning = lambda message, *_: sc.logging.warning(str(message))  # type: ignore[assignment,misc]

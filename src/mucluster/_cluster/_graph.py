@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import random
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -99,8 +97,7 @@ def micro_clusters(graph: Graph, resolution: float, flavor: str, backend: Backen
     """Find modularity communities. One of a handful of cells joins the community that it is most linked to."""
     weights = graph.connectivities
     scratch = AnnData(shape=(weights.shape[0], 0))
-    with quiet_scanpy(), ExitStack() as stack:
-        stack.callback(random.setstate, random.getstate())  # igraph draws from it when scanpy hands it back.
+    with quiet_scanpy():
         sc.tl.leiden(
             scratch,
             resolution=resolution,

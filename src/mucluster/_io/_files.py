@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ def read_any(path: Path, *, backed: bool = False) -> Data:
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist.")
     readers = {
-        ".h5mu": lambda: mudata.read_h5mu(path, backed=backed),
+        ".h5mu": lambda: _read_h5mu(path, backed=backed),
         ".h5ad": lambda: anndata.read_h5ad(path, backed="r" if backed else None),
         ".h5": lambda: sc.read_10x_h5(path, gex_only=False),
         "folder": lambda: sc.read_10x_mtx(path, gex_only=False),
@@ -44,6 +45,13 @@ def read_any(path: Path, *, backed: bool = False) -> Data:
                 "scale.data = FALSE), or scale every feature, and export again."
             ) from error
         raise ValueError(f"Cannot read {path} as {'a 10x mtx folder' if path.is_dir() else kind}: {error}") from error
+
+
+def _read_h5mu(path: Path, *, backed: bool) -> MuData:
+    with h5py.File(path, "r") as file:
+        typed = all("encoding-type" in group.attrs for group in file.get("mod", {}).values())
+    # mudata 0.4 no longer opens the layout of 2020, whose modalities do not say that they are AnnData.
+    return mudata.read_h5mu(path, backed=backed) if typed else _read_elements(path, anndata.io.read_elem)
 
 
 def as_mudata(data: Data) -> MuData:
@@ -74,9 +82,13 @@ def read_streamed(path: Path) -> MuData:
         raise ImportError("Streaming needs Dask. Install mucluster with its `dask` extra.")
     if path.suffix.lower() != ".h5mu" or not path.is_file() or not h5py.is_hdf5(path):
         raise ValueError(f"Only an .h5mu file can be streamed, and {path} is not one.")
+    return _read_elements(path, _lazy)
+
+
+def _read_elements(path: Path, read_matrix: Callable[[Any], Any]) -> MuData:
     with h5py.File(path.resolve(), "r") as file:
         order = file["mod"].attrs.get("mod-order", list(file["mod"]))
-        parts = {name: AnnData(**_read_group(file["mod"][name])) for name in order}
+        parts = {name: AnnData(**_read_group(file["mod"][name], read_matrix)) for name in order}
         slots = {
             name: anndata.io.read_elem(file[name])
             for name in ("obs", "var", "obsm", "obsp", "varm", "varp", "uns")
@@ -96,14 +108,14 @@ def read_streamed(path: Path) -> MuData:
     return mdata
 
 
-def _read_group(group: h5py.Group) -> dict[str, Any]:
+def _read_group(group: h5py.Group, read_matrix: Callable[[Any], Any]) -> dict[str, Any]:
     slots = {name: anndata.io.read_elem(group[name]) for name in group if name not in {"X", "layers", "raw"}}
     if "X" in group:
-        slots["X"] = _lazy(group["X"])
+        slots["X"] = read_matrix(group["X"])
     if "layers" in group:
-        slots["layers"] = {name: _lazy(layer) for name, layer in group["layers"].items()}
+        slots["layers"] = {name: read_matrix(layer) for name, layer in group["layers"].items()}
     if isinstance(group.get("raw"), h5py.Group):
-        slots["raw"] = _read_group(group["raw"])
+        slots["raw"] = _read_group(group["raw"], read_matrix)
     return slots
 
 

@@ -26,7 +26,7 @@ def find_donors(views: list[torch.Tensor], present: np.ndarray, backend: Backend
     donors = np.where(present, np.arange(len(present))[:, None], -1)
     empty = ~present.any(1)
     groups = [
-        (np.flatnonzero((present == pattern).all(1)), np.flatnonzero(pattern), target)
+        (np.flatnonzero((present == pattern).all(1)), np.flatnonzero(pattern), int(target))
         for pattern in np.unique(present[~empty & ~present.all(1)], axis=0)
         for target in np.flatnonzero(~pattern)
     ]

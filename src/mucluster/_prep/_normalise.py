@@ -146,6 +146,8 @@ def fit_normaliser(sample: Block, kind: str, encoding: Encoding, mask: np.ndarra
             keep = _top(_excess_dispersion(mean, variance, keep), keep, _N_GENES)
         # Unit variance, but for genes seen in under a hundred cells or so: a handful of counts must not become an axis.
         scale = (variance + 100 / n) ** -0.5
+    elif kind == "rna" and not sparse.issparse(values):  # Already z-scores, in which undetected is the lowest value.
+        scale = (1 + 100 / np.maximum((values > values.min(0)).sum(0), 1)) ** -0.5
     elif transform == "none" and keep.any():
         scale = scale / np.sqrt(variance[keep].mean())
     return replace(

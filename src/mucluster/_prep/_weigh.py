@@ -80,7 +80,7 @@ def fit_weightings(
     for m, (view, share) in enumerate(zip(views, shares, strict=True)):
         # Modes are structure even if nothing predicts them. If no other modality does, only this one sees those types.
         modes, others = _has_modes(view, reducers[m].continuous), even[:m] + even[m + 1 :]
-        share, variances = torch.maximum(share, modes / 2), view.var(0)
+        share, variances = torch.maximum(share, modes.to(share.dtype) / 2), view.var(0)
         if others and modes.any() and _predictability(view[:, modes], torch.cat(others, 1)).min() < 0.1:
             indispensable.append(m)
         learned.append(float((share @ variances / variances.sum().clamp(min=1e-30) + 1e-4) ** 1.5))
