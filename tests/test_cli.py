@@ -13,6 +13,7 @@ import pytest
 from scipy import sparse
 from support import finds_types, join, like, simulated
 
+import mucluster as mc
 from mucluster._cli import main
 
 
@@ -75,6 +76,8 @@ def test_the_output_avoids_the_traps_of_seurats_reader(here, mdata):
             assert set(obs["scunc/categories"][:][obs["scunc/codes"][:100]]) == {b"unassigned"}
             assert "scunc_confidence" in obs
     assert "nullable-string-array" not in encodings
+    result = mc.tl.cut(mudata.read_h5mu("out.h5mu"), 2, copy=True)
+    assert result.obs["scunc_2"].notna().sum() == 400
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,8 @@ import pytest
 from scipy import sparse
 from support import dense, join, like, snapshot
 
+import mucluster as mc
+
 
 def refused(fit, data, message, **options):
     before = snapshot(data)
@@ -92,8 +94,6 @@ def test_other_layouts(fit, mdata):
 
 
 def test_a_view_needs_a_copy(fit, tool, mdata):
-    import mucluster as mc
-
     assert refused(fit, mdata[:300], "view")
     assert getattr(mc.tl, tool)(mdata[:300], copy=True).obs[tool].nunique() == 4
     assert tool not in mdata.obs

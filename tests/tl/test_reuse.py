@@ -51,6 +51,7 @@ CHANGES = {
     "nothing": lambda q: dict(q.mod),
     "features shuffled and lost": lambda q: {"rna": q["rna"][:, ::-2].copy(), "adt": q["adt"][:, :3:-1].copy()},
     "no proteins": lambda q: {"rna": q["rna"]},
+    "proteins for no cell": lambda q: {"rna": q["rna"], "adt": q["adt"][:0].copy()},
     "some without genes": lambda q: {"rna": q["rna"][200:].copy(), "adt": q["adt"]},
     "logs under other names": lambda q: {"a": like(q["rna"], log_normalised(q["rna"].X)), "b": q["adt"]},
     "a new batch": lambda q: {

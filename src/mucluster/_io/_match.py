@@ -47,6 +47,8 @@ def match_modalities(query: Data, record: Mapping[str, Any], layer: Any) -> dict
 
 def _share(source: Source, kind: str, fitted: np.ndarray, rep: str | None) -> float:
     """Return the share of the fitted features that a source offers."""
+    if source.adata.n_obs == 0:
+        return 0.0
     if rep is not None:
         return float(rep in source.adata.obsm and source.adata.obsm[rep].shape[1] >= len(fitted))
     if source.role in KINDS and kind not in {source.role, "generic"}:

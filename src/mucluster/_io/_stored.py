@@ -52,12 +52,17 @@ def hash_names(names: np.ndarray) -> np.ndarray:
     return pd.util.hash_array(names.astype(object), categorize=False)
 
 
+def clustered(data: Data, key: str) -> np.ndarray:
+    """Tell which cells a result covers. Its labels cannot: the command line gives the others a label too."""
+    return np.isfinite(np.asarray(data.obsm[f"X_{key}"])[:, 0])
+
+
 def read_tree(data: Data, key: str, record: Mapping[str, Any]) -> tuple[Tree, np.ndarray]:
     """Return the tree, with the leaves of the cells that are still in the object, and those cells' positions."""
     tree = from_plain(Tree, record["tree"])
     found = pd.Index(record["tree"]["cells"]).get_indexer(hash_names(data.obs_names.to_numpy()))
     cells = np.flatnonzero(found >= 0)
-    if len(cells) < data.obs[key].notna().sum() if key in data.obs else not len(cells):
+    if len(cells) < clustered(data, key).sum():
         raise ValueError(f"Cells were renamed or added after {key!r} was fitted, so its tree no longer finds them.")
     return Tree(tree.leaves[found[cells]], tree.merges, tree.scores), cells
 

@@ -17,7 +17,7 @@ from .._cluster._graph import build_graph
 from .._io._cells import batch_codes, check_names_unique, obs_column, pair
 from .._io._match import match_modalities
 from .._io._plain import from_plain, to_plain
-from .._io._stored import FORMAT_VERSION, find_result
+from .._io._stored import FORMAT_VERSION, clustered, find_result
 from .._io._write import Slots, as_labels, check_writable, write
 from .._math._backend import Backend, computing, host
 from .._math._neighbors import nearest
@@ -141,8 +141,8 @@ def _embed(record: Mapping[str, Any], space: Space, backend: Backend) -> tuple[t
 
 
 def _carry(column: pd.Series, reference: MuData | AnnData, key: str, embedding: torch.Tensor, backend: Backend) -> Any:
-    clusters = reference.obs[key].cat.codes.to_numpy()
-    usable = column.notna().to_numpy() & (clusters >= 0)
+    clusters = pd.factorize(reference.obs[key])[0]
+    usable = column.notna().to_numpy() & clustered(reference, key)
     if not usable.any():
         raise ValueError(f"`obs`: column {column.name!r} has no value for any clustered cell of the reference.")
     groups = [np.flatnonzero(usable & (clusters == cluster)) for cluster in np.unique(clusters[usable])]

@@ -7,7 +7,7 @@ from mudata import MuData
 
 from .. import _log
 from .._io._plain import from_plain
-from .._io._stored import find_result, fit_arguments
+from .._io._stored import clustered, find_result, fit_arguments
 from .._math._backend import Backend
 from .._plnmfg._settings import Settings as PlnmfgSettings
 from .._scunc._settings import Settings as ScuncSettings
@@ -55,18 +55,18 @@ def stability(
     check_count("n_runs", n_runs)
     if not 0 < fraction <= 1:
         raise ValueError(f"`fraction` must be above 0 and at most 1, not {fraction!r}.")
-    backend, params, labels = Backend.create(device, rng), record["params"], data.obs[key]
+    backend, params, labels = Backend.create(device, rng), record["params"], data.obs[key].where(clustered(data, key))
     settings_type, method = _METHODS[record["method"]]
     arguments = fit_arguments(record) | {
         name: params.get(name) for name in ("n_clusters", "batch_key", "pseudo_labels")
     }
     if params["fixed_weights"]:
         arguments["weights"] = {name: used["weight"] for name, used in record["modalities"].items()}
-    clustered, runs = np.flatnonzero(labels.notna()), []
+    cells, runs = np.flatnonzero(labels.notna()), []
     with _log.progress("stability", "fits") as tick:
         for _ in range(n_runs):
             mask = np.zeros(data.n_obs, bool)
-            mask[clustered[backend.sample(len(clustered), round(fraction * len(clustered)))]] = True
+            mask[cells[backend.sample(len(cells), round(fraction * len(cells)))]] = True
             slots = compute(data, arguments | {"mask_obs": mask}, from_plain(settings_type, params), method, backend)
             table = pd.crosstab(labels.iloc[slots.cells].to_numpy(), slots.labels.codes)
             runs.append((table / (table.sum(axis=1).to_numpy()[:, None] + table.sum().to_numpy() - table)).max(axis=1))
