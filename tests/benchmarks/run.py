@@ -6,7 +6,7 @@ analyses DATA    ablations, sensitivity, convergence, and the papers' own data s
 batches DATA     the batch correction beside harmonypy
 scale            time and peak memory on large simulations, beside scranpy
 width            the time of every other public path
-stream           a file of twice a memory cap, clustered under that cap
+stream           the peak memory of clustering a file that is much larger
 
 DATA is the folder of real data, with panel/, shallow/, extra/ and upstream/.
 """

@@ -42,7 +42,7 @@ def markers(
     data
         A clustered object.
     n_features
-        The most markers for each cluster and modality.
+        The most markers for each cluster and modality. Only raised features with an adjusted p below 0.05 count.
     key
         The `obs` column of labels: any column will do. It can be left out if the object holds one result.
     modalities
@@ -111,4 +111,4 @@ def _rank(assay: Assay, codes: np.ndarray, n_features: int, method: str) -> pd.D
             "share_out": np.asarray(positive[codes != code].mean(0)).ravel(),
         }
         parts.append(pd.DataFrame(columns))
-    return pd.concat(parts).query("score > 0")
+    return pd.concat(parts).query("score > 0 and p_adjusted < 0.05")
