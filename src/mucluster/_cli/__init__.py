@@ -82,7 +82,7 @@ def entry() -> None:
     """Run as a program."""
     # After a failed write, as on a full disk, h5py prints a traceback for each object that it cannot close, and HDF5
     # crashes in its exit handler.
-    sys.excepthook = sys.unraisablehook = lambda *_: None
+    sys.excepthook, sys.unraisablehook = lambda *_: None, lambda _: None
     if status := main():
         sys.stdout.flush()
         os._exit(status)
