@@ -1,9 +1,11 @@
 import os
+from contextlib import nullcontext
 from pathlib import Path
 
 import matplotlib
 import pytest
 import torch
+from fake_device import fake_cuda
 from hypothesis import settings
 from support import simulated
 
@@ -49,6 +51,12 @@ def fit(tool):
 @pytest.fixture
 def mdata():
     return simulated()
+
+
+@pytest.fixture(params=["fake", pytest.param("real", marks=pytest.mark.gpu)])
+def cuda(request):
+    with fake_cuda() if request.param == "fake" else nullcontext():
+        yield "cuda"
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -10,6 +10,10 @@ from anndata import AnnData
 from scipy import sparse
 
 import mucluster as mc
+from mucluster._io._handler import DataHandler
+from mucluster._io._read import read_views
+from mucluster._io._selection import Selection
+from mucluster._space._scan import scan
 
 SMALL = {"rna": 400, "adt": 14, "atac": 1200}
 
@@ -24,6 +28,10 @@ def simulated(n_cells=500, *, n_types=4, modalities=("rna", "adt"), **options):
 def _simulated(arguments):
     n_cells, n_types, modalities, options = pickle.loads(arguments)
     return mc.datasets.simulate(n_cells, n_types=n_types, modalities=modalities, **options)
+
+
+def views_of(data, **selection):
+    return scan(read_views(DataHandler(data), Selection(**selection)).views)
 
 
 def like(adata, x, var_names=None, **slots):

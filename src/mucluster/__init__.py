@@ -1,7 +1,7 @@
 """Find cell types, and their number, in multimodal single-cell data."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from . import datasets, metrics, pl, tl
@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 __all__ = ["datasets", "metrics", "pl", "tl"]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     # Loaded on first use: torch and scanpy take seconds to import.
     if name in __all__:
         return import_module(f".{name}", __name__)

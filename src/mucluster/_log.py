@@ -11,11 +11,12 @@ from tqdm.auto import tqdm
 
 __all__ = ["info", "progress", "warning"]
 
+_DELAY = 3  # Seconds. Most fits are over sooner, and then show no bar.
+
 
 @contextmanager
 def progress(name: str, unit: str) -> Iterator[Callable[[], object]]:
     """Yield a function to call after each step. A bar appears once the steps have taken a few seconds."""
-    with tqdm(
-        desc=name, unit=f" {unit}", delay=3, leave=False, file=sc.settings.logfile, disable=sc.settings.verbosity < 1
-    ) as bar:
+    hidden = sc.settings.verbosity < 1
+    with tqdm(desc=name, unit=f" {unit}", delay=_DELAY, leave=False, file=sc.settings.logfile, disable=hidden) as bar:
         yield bar.update

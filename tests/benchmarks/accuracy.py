@@ -6,7 +6,7 @@ from sklearn.metrics import roc_auc_score
 
 import mucluster as mc
 
-from . import cases
+from . import cases, peers
 from .measure import TOOLS, label, parallel, scores, show
 
 CHANGES = {"as is": lambda x: x, "thinned": cases.thinned, "subsampled": cases.subsampled, "noise": cases.with_noise}
@@ -153,25 +153,44 @@ def analyses(arguments):
     )
 
 
-def _harmony(scores, batches, backend):
+def _own_graph(path):
+    mdata, truth = cases.load(path)
+    graphs = peers.with_graphs(mdata)
+    mdata.obsp["wnn"] = graphs.obsp["connectivities"]
+    mdata.obsp["first"] = next(iter(graphs.mod.values())).obsp["connectivities"]
+    mdata.uns.update({key: {"connectivities_key": key} for key in ("wnn", "first")})
+    names = {"ours": None, "muon's WNN": "wnn", "scanpy's, of the first modality": "first"}
+    return [
+        {"graph": name, "method": tool, **scores(truth, label(tool, mdata, neighbors_key=key))}
+        for name, key in names.items()
+        for tool in TOOLS
+    ]
+
+
+def graphs(arguments):
+    """Cluster in graphs that scanpy and muon have built."""
+    paths = [arguments.folder / f"panel/{name}.h5mu" for name in ("pbmc_inhouse", "pbmc10k_cite", "snare_cellmix")]
+    rows = pd.DataFrame([row for path in paths for row in _own_graph(path)])
+    show("Mean over the data sets", rows.groupby(["graph", "method"], sort=False).mean())
+
+
+def _harmony(fitted, scores, views, reference, align, backend):
     import harmonypy
 
-    result = harmonypy.run_harmony(
-        scores.cpu().numpy(), pd.DataFrame({"batch": batches.astype(str)}), "batch", verbose=False
-    )
-    return backend.tensor(result.Z_corr)
+    batches = pd.DataFrame({"batch": views.batches.astype(str)})
+    return backend.tensor(harmonypy.run_harmony(scores.cpu().numpy(), batches, "batch", verbose=False).Z_corr)
 
 
 def batches(arguments):
     """Swap only the correction, on two real batches, and again with one type taken out of each."""
-    from mucluster._prep import _space
+    from mucluster._space._fitted import FittedModality
 
     mdata, truth = cases.load(arguments.folder / "panel/pbmc_2batch.h5mu", keep=["batch"])
     first = mdata.obs["batch"] == mdata.obs["batch"].iloc[0]
     private = ~((first & (truth == "B")) | (~first & (truth == "CD16+ NK"))).to_numpy()
     table = {}
-    for name, correct in {"mucluster": _space.correct_batches, "harmonypy": _harmony}.items():
-        _space.correct_batches = correct
+    for name, correct in {"mucluster": FittedModality.correct, "harmonypy": _harmony}.items():
+        FittedModality.correct = correct
         for design, data in {"all cells": mdata, "a private type in each batch": mdata[private].copy()}.items():
             runs = [scores(truth, label("scunc", data, batch_key="batch", rng=seed)) for seed in range(arguments.seeds)]
             table[f"{name}, {design}"] = pd.DataFrame(runs).mean()

@@ -81,8 +81,8 @@ def scran(mdata, rng=0, reducer=_scran_reduce):
     return pd.Series(np.asarray(labels), next(iter(mdata.mod.values())).obs_names)
 
 
-def muon_wnn(mdata, rng=0):
-    """muon's weighted nearest neighbours, then Leiden at resolution 1."""
+def with_graphs(mdata, rng=0):
+    """Return the reduced modalities, each with scanpy's graph, and muon's weighted nearest neighbours."""
     import muon
 
     parts = {}
@@ -91,6 +91,12 @@ def muon_wnn(mdata, rng=0):
         sc.pp.neighbors(part, n_neighbors=20, use_rep="X", transformer="sklearn")
     joint = mudata.MuData(parts)
     muon.pp.neighbors(joint, random_state=rng)
+    return joint
+
+
+def muon_wnn(mdata, rng=0):
+    """muon's weighted nearest neighbours, then Leiden at resolution 1."""
+    joint = with_graphs(mdata, rng)
     sc.tl.leiden(joint, flavor="igraph", n_iterations=2, directed=False, random_state=rng)
     return joint.obs["leiden"]
 

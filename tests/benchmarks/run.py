@@ -4,6 +4,7 @@ compare FOLDER   accuracy, time and peak memory on labelled .h5mu files, beside 
 robustness DATA  thinned counts, noise, seeds, confidence, batches, a mosaic, and mapping
 analyses DATA    ablations, sensitivity, convergence, and the papers' own data sets
 batches DATA     the batch correction beside harmonypy
+graphs DATA      accuracy with scanpy's graph, or muon's WNN, as neighbors_key
 scale            time and peak memory on large simulations, beside scranpy
 width            the time of every other public path
 stream           the peak memory of clustering a file that is much larger
@@ -22,7 +23,8 @@ warnings.simplefilter("ignore")
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("command", choices=["compare", "robustness", "analyses", "batches", "scale", "width", "stream"])
+    commands = ["compare", "robustness", "analyses", "batches", "graphs", "scale", "width", "stream"]
+    parser.add_argument("command", choices=commands)
     parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("--methods", nargs="+", default=["scunc", "plnmfg", "scranpy", "muon_wnn"])
     parser.add_argument("--only", nargs="+", help="the files, or the inputs of `scale`, to run on")

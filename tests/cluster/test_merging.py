@@ -1,17 +1,27 @@
+from dataclasses import replace
+
 import diptest
 import numpy as np
 import pytest
+from anndata import AnnData
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from support import views_of
 
 from mucluster._cluster._classify import Classifier
-from mucluster._cluster._graph import build_graph, micro_clusters
-from mucluster._cluster._merge import Merger
-from mucluster._cluster._scores import Cloud, dip_p_value, project, valley
+from mucluster._cluster._embedder import Refinement
+from mucluster._cluster._graph import build_graph
+from mucluster._cluster._hierarchy import Hierarchy
+from mucluster._cluster._leaves import move_cells
+from mucluster._cluster._pairs import PairScores
+from mucluster._cluster._scores import Cluster, dip_p_value, project, valley
+from mucluster._cluster._search import Search
+from mucluster._cluster._settings import HierarchySettings
 from mucluster._cluster._tree import split_until
 from mucluster._math._backend import host
+from mucluster._space._joint import JointSpace
 from mucluster.metrics import ari
 
 
@@ -21,7 +31,7 @@ def test_the_papers_score_is_the_dip_test_on_the_line_through_the_centres():
     centres = [x[np.argmin(np.linalg.norm(x - x.mean(0), axis=1))] for x in (a, b)]
     expected = diptest.diptest(np.vstack([a, b]) @ (centres[0] - centres[1]))[1]
     assert 0 < expected < 1
-    assert dip_p_value(*project(Cloud(a), Cloud(b), "dip")) == pytest.approx(expected)
+    assert dip_p_value(*project(Cluster(a), Cluster(b), "dip")) == pytest.approx(expected)
 
 
 def test_the_guard_sees_a_small_cluster_beside_a_large_one():
@@ -37,7 +47,7 @@ def test_the_discriminant_is_scikit_learns_shrunk_one():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(400, 5)) @ rng.normal(size=(5, 5)) + np.repeat([0, 2], 200)[:, None]
     model = LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.3 + 5 / 400).fit(x, np.repeat([0, 1], 200))
-    ours = np.concatenate(project(Cloud(x[:200]), Cloud(x[200:]), "evidence"))
+    ours = np.concatenate(project(Cluster(x[:200]), Cluster(x[200:]), "evidence"))
     np.testing.assert_allclose(ours, x @ model.coef_[0] / np.linalg.norm(model.coef_), atol=1e-6)
 
 
@@ -57,24 +67,97 @@ def test_a_shoulder_sags_though_it_has_no_dip():
     assert sag > 2 * error
 
 
+SETTINGS = HierarchySettings(
+    n_clusters=None,
+    n_neighbors=20,
+    resolution=3,
+    flavor="igraph",
+    merge_rule="evidence",
+    merge_threshold=0.5,
+    max_cells=1000,
+    min_clusters=1,
+    patience=1,
+    assignment="student",
+)
+
+
+class Identity:
+    """An embedder that learns nothing, but may move cells."""
+
+    uses_learned_weights = True
+    holds_clusters = False
+
+    def __init__(self, relabel=lambda labels: None):
+        self.relabel = relabel
+        self.seen = []
+
+    def fit(self, cells, backend):
+        self.points = cells.joint
+        return self.points
+
+    def refine(self, clusters):
+        self.seen.append(len(clusters.scores))
+        return Refinement(self.points, self.relabel(clusters.labels))
+
+    def transform(self, cells, backend):
+        return cells.joint
+
+
+def blobs(backend, distance=9):
+    truth = np.repeat([0, 1, 2], [500, 300, 100])
+    adata = AnnData(backend.rng.normal(size=(900, 10)) + distance * np.eye(3, 10)[truth])
+    adata.obs_names = [f"c{i:03d}" for i in range(900)]
+    return JointSpace.fit(views_of(adata), backend)[1], truth
+
+
 @pytest.mark.parametrize("flavor", ["igraph", "leidenalg"])
 @pytest.mark.parametrize(("rule", "threshold"), [("evidence", 0.5), ("dip", 0.05)])
-def test_micro_clusters_merge_into_the_blobs(backend, flavor, rule, threshold):
-    truth = np.repeat([0, 1, 2], [500, 300, 100])
-    points = backend.normal(900, 10) + backend.tensor(9 * np.eye(3, 10)[truth])
-    graph = build_graph(points, 20, backend)
-    assert abs(graph.connectivities - graph.connectivities.T).max() == 0
-    leaves = micro_clusters(graph, 3, flavor, backend)
-    merger = Merger(host(points), graph.connectivities, leaves, rule)
-    assert merger.merge(threshold, 1) == leaves.max() + 1 - 3 > 3
-    assert ari(truth, merger.labels) == 1
-    merger.move(np.zeros(900, int))
-    assert np.bincount(merger.leaves).min() >= 2
+def test_micro_clusters_merge_into_the_blobs_with_any_embedder(backend, flavor, rule, threshold):
+    cells, truth = blobs(backend)
+    embedder = Identity()
+    settings = replace(SETTINGS, flavor=flavor, merge_rule=rule, merge_threshold=threshold, patience=2)
+    hierarchy = Hierarchy.fit(cells, None, embedder, settings, backend)
+    assert hierarchy.tree.n_leaves > 6
+    assert hierarchy.tree.n_roots == 1
+    assert embedder.seen == [3, 3]
+    assert ari(truth, hierarchy.place(cells, embedder, backend).clusters) == 1
+
+
+def test_pairs_are_judged_on_the_cells_that_they_have_after_a_move(backend):
+    def shuffle_two_clusters(labels):
+        return np.where(labels == labels[-1], labels, backend.rng.choice(labels[:800], 900))
+
+    cells, _ = blobs(backend)
+    embedder = Identity(shuffle_two_clusters)
+    search = Search(cells, None, embedder, SETTINGS, backend)
+    search.run()
+    assert embedder.seen == [3, 2]
+
+
+@pytest.mark.parametrize("rule", ["evidence", "dip"])
+def test_scores_after_joining_equal_those_of_the_joined_partition(backend, rule):
+    cells, truth = blobs(backend, distance=4)
+    points = host(cells.joint)
+    graph = build_graph(cells.joint, 20, backend).connectivities
+    assert abs(graph - graph.T).max() == 0
+    pairs = PairScores(
+        points, graph, np.where(np.arange(900) < 500, truth, truth + 1) + (np.arange(900) < 250), np.full(4, -1), rule
+    )
+    pairs.join(0, 1)
+    np.testing.assert_allclose(
+        pairs.matrix(), PairScores(points, graph, truth, np.full(3, -1), rule).matrix(), atol=1e-4
+    )
+
+
+def test_no_move_empties_a_leaf():
+    points = np.random.default_rng(0).normal(size=(90, 3))
+    leaves = move_cells(points, np.arange(90) % 3, np.arange(3), np.zeros(90, int))
+    assert np.bincount(leaves).tolist() == [86, 2, 2]
 
 
 def test_the_classifier_is_a_student_t_mixture(backend):
     points, labels = backend.normal(200, 3), np.arange(200) % 3
-    model = Classifier.fit(points + backend.tensor(labels[:, None]), labels, backend)
+    model = Classifier.fit(points + backend.tensor(labels[:, None]), labels, "student", backend)
     whitened = host(points) @ model.whitening
     expected = np.column_stack(
         [

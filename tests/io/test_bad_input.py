@@ -106,7 +106,7 @@ def test_an_interrupted_fit_keeps_the_earlier_result(fit, mdata, monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("mucluster.tl._result.modality_shares", interrupt)
+    monkeypatch.setattr("mucluster.tl._fit.modality_shares", interrupt)
     with pytest.raises(KeyboardInterrupt):
         fit(mdata)
     assert snapshot(mdata) == before

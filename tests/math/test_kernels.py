@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
@@ -9,10 +8,11 @@ from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.neighbors import NearestNeighbors
 
-from mucluster._math._backend import Backend, computing, host
+from mucluster._math._backend import Backend, host
 from mucluster._math._kmeans import kmeans
 from mucluster._math._linear import Operator, column_moments, principal_axes
 from mucluster._math._neighbors import jaccard, nearest, neighbors
+from mucluster._math._sample import sample_by_group
 
 
 @given(st.integers(1, 1500), st.integers(1, 12), st.integers(1, 25), st.integers(0, 99))
@@ -71,11 +71,14 @@ def test_principal_axes_equal_scikit_learn(backend, form, p):
 def test_kmeans_equals_scikit_learn(backend):
     points = backend.normal(300, 4)
     expected = KMeans(5, init=host(points[:5]), n_init=1, tol=0).fit(host(points))
-    centres, labels = kmeans(points, points[:5], backend, n_iter=300)
+    centres, labels = kmeans(points, points[:5], n_iter=300)
     np.testing.assert_allclose(host(centres), expected.cluster_centers_, atol=1e-4)
     assert (host(labels) == expected.labels_).all()
 
 
-def test_running_out_of_device_memory_names_the_way_out():
-    with pytest.raises(MemoryError, match="device='cpu'"), computing():
-        raise torch.OutOfMemoryError
+def test_each_group_is_sampled_up_to_its_limit(backend):
+    groups = backend.rng.permutation(np.repeat([-1, 0, 1, 3], [50, 100, 5, 40]))
+    drawn = sample_by_group(groups, 10, backend)
+    assert np.bincount(groups[drawn]).tolist() == [10, 5, 0, 10]
+    assert (np.diff(drawn) > 0).all()
+    assert np.bincount(groups[sample_by_group(groups, np.array([1, 2, 3, 4]), backend)]).tolist() == [1, 2, 0, 4]

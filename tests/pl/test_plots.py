@@ -1,3 +1,6 @@
+import re
+from itertools import permutations
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -33,12 +36,36 @@ def test_merge_tree(fitted, tool):
     assert len(ax.lines) == len(fitted.uns[tool]["tree"]["merges"]) + 1
 
 
-def test_dip(fitted, tool):
+def test_dip_draws_remote_clusters_without_a_score(fitted, tool):
     ax = mc.pl.dip(fitted, 0, "1", key=tool, show=False)
     assert sum(bar.get_height() for bar in ax.patches) == fitted.obs[tool].isin(["0", "1"]).sum()
-    assert ax.get_title().endswith("p = 0.000")
+    assert "no test" in ax.get_title()
     with pytest.raises(ValueError, match="two of the clusters"):
         mc.pl.dip(fitted, 0, 9)
+
+
+@pytest.mark.parametrize(("rule", "threshold"), [("evidence", 0.5), ("dip", 0.5)])
+def test_dip_draws_the_test_that_kept_a_pair_apart(fit, tool, rule, threshold):
+    mdata = simulated(1500, separation=0.45)
+    labels = fit(mdata, merge_rule=rule, merge_threshold=threshold)
+    mdata.obs[tool] = labels = labels.cat.rename_categories(lambda name: f"type {name}")
+    scores = []
+    for a, b in permutations(labels.cat.categories, 2):
+        ax = mc.pl.dip(mdata, a, b, show=False)
+        plt.close(ax.figure)
+        heights = np.array([[bar.get_height() for bar in side] for side in ax.containers])
+        np.testing.assert_allclose(heights.sum(1), labels.value_counts()[[a, b]], rtol=0.1)
+        assert np.diff(heights @ np.arange(heights.shape[1]) / heights.sum(1)) > 0
+        scores += [float(score) for score in re.findall(rf"= ([\d.]+), below the {threshold}", ax.get_title())]
+    # The best of the pairs that were kept apart is the tree's next merge.
+    tree = mdata.uns[tool]["tree"]
+    assert max(scores) == pytest.approx(tree["scores"][1 - labels.nunique()], abs=1e-3)
+
+
+def test_dip_says_when_only_the_number_of_clusters_keeps_a_pair_apart(fit):
+    mdata = simulated(n_types=1)
+    fit(mdata, n_clusters=2)
+    assert "kept apart by the number of clusters" in mc.pl.dip(mdata, 0, 1, show=False).get_title()
 
 
 def test_modality_weights(fitted):

@@ -12,12 +12,24 @@ from scipy import optimize, sparse
 from mucluster._math._backend import Backend, host
 from mucluster._plnmfg import _start
 from mucluster._plnmfg._data import Data
-from mucluster._plnmfg._settings import Settings
+from mucluster._plnmfg._settings import PlnmfgSettings
 from mucluster._plnmfg._solve import Factorisation
 from mucluster._plnmfg._updates import descend, modality_weights, multiplicative_step
+from mucluster._space._cells import Features
 
 N, K, C = 300, 5, 3
-SETTINGS = Settings(imputation_penalty=0.3, pseudo_label_weight=0.2, centroid_weight=0.3, graph_weight=0.4)
+SETTINGS = PlnmfgSettings(
+    n_factors=K,
+    impute=True,
+    imputation_penalty=0.3,
+    pseudo_label_weight=0.2,
+    adaptive_weights=True,
+    weight_exponent=5,
+    centroid_weight=0.3,
+    graph_weight=0.4,
+    max_iter=100,
+    tol=1e-3,
+)
 
 
 def problem(backend, settings=SETTINGS, form=sparse.csr_matrix, batch=False):
@@ -27,11 +39,15 @@ def problem(backend, settings=SETTINGS, form=sparse.csr_matrix, batch=False):
     counts = np.log1p(rng.poisson(rng.gamma(0.5, 2, (C, 40))[labels])).astype("f4")
     signed = (rng.normal(size=(C, 6))[labels] + rng.normal(0, 0.5, (N, 6))).astype("f4")
     depth, shifts, axes = rng.lognormal(0, 0.4, N), rng.normal(0, 0.2 * batch, (N, 2)), rng.normal(0, 0.3, (40, 2))
-    correction = (backend.tensor(shifts), backend.tensor(axes)) if batch else None
+    everyone = np.ones(N, bool)
     penalty = settings.imputation_penalty if settings.impute else None
     data = [
-        Data(form(counts.copy()), depth, correction, penalty, backend),
-        Data(signed.copy(), depth, None, penalty, backend),
+        Data(
+            Features(form(counts.copy()), everyone, depth, backend.tensor(shifts), backend.tensor(axes)),
+            penalty,
+            backend,
+        ),
+        Data(Features(signed.copy(), everyone, depth, backend.normal(N, 0), backend.normal(6, 0)), penalty, backend),
     ]
     graph = sparse.random(N, N, 0.02, "csr", np.float32, random_state=rng.integers(99))
     laplacian = _start.make_laplacian(graph + graph.T, C, backend)
@@ -101,7 +117,7 @@ def test_objective(advanced):
     laplacian = np.diag(naive.a.sum(1)) - naive.a
     expected = np.sum(fit.priors * (fit.a / fit.priors) ** 5 * (N + brackets(fit, naive))) - N
     expected += 0.3 * np.sum((v - c @ g) ** 2) + 0.4 * np.trace(g @ laplacian @ g.T) + 1e-4 * np.sum(v**2)
-    assert fit.history["objective"][-1] == pytest.approx(expected, rel=1e-4)
+    assert fit.objective[-1] == pytest.approx(expected, rel=1e-4)
 
 
 def test_imputation_blocks(advanced):
@@ -175,13 +191,21 @@ weight = st.sampled_from([0, 0.001, 0.1, 1, 10])
 
 @given(st.integers(0, 999), weight, weight, weight, weight, st.floats(1.2, 8), st.booleans(), st.booleans())
 def test_the_objective_never_rises(seed, eta, delta, beta, epsilon, gamma, impute, batch):
-    settings = Settings(0, impute, eta, delta, True, gamma, beta, epsilon, max_iter=15, tol=0)
+    weights = {"pseudo_label_weight": delta, "weight_exponent": gamma, "centroid_weight": beta, "graph_weight": epsilon}
+    settings = replace(SETTINGS, impute=impute, imputation_penalty=eta, max_iter=15, tol=0, **weights)
     fit, _ = problem(Backend.create("cpu", seed), settings, batch=batch)
     fit.run(lambda: None)
-    objective = np.array(fit.history["objective"])
+    objective = np.array(fit.objective)
     assert (np.diff(objective) <= 1e-5 * N).all()
     assert objective[-1] < objective[0]
     assert min(x.min() for x in (fit.u[0], fit.v, fit.c, fit.g)) >= 0
+
+
+def test_a_rising_objective_has_not_converged(monkeypatch):
+    fit, _ = problem(Backend.create(), replace(SETTINGS, max_iter=3, tol=1))
+    monkeypatch.setattr(fit, "update_loadings", lambda: fit.u[1].mul_(3))
+    assert not fit.run(lambda: None)
+    assert (np.diff(fit.objective) > 0).all()
 
 
 def test_sparse_equals_dense():

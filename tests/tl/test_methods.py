@@ -12,17 +12,18 @@ import mucluster as mc
 
 
 def test_scuncs_paper_preset_is_the_published_architecture(mdata):
-    mc.tl.scunc(mdata, preset="paper", pretrain_epochs=60, patience=2)
-    params, history = mdata.uns["scunc"]["params"], mdata.uns["scunc"]["history"]
-    assert (list(params["hidden_layers"]), params["learning_rate"], params["batch_size"]) == (
-        [512, 256, 128],
-        1e-4,
-        1024,
-    )
+    mc.tl.scunc(mdata, preset="paper", pretrain_epochs=1, patience=1)
+    record = mdata.uns["scunc"]
+    layers = record["model"]["embedder"]["layers"]
+    assert [layers[f"encoder1_layer{i}"]["weight"].shape for i in range(4)] == [
+        (14, 512),
+        (512, 256),
+        (256, 128),
+        (128, 50),
+    ]
     assert mdata.obsm["X_scunc"].shape == (500, 100)
-    assert mdata.uns["scunc"]["model"]["embedder"]["scaling"]["widths"][0] > 390
-    assert history["reconstruction"][-1] < history["reconstruction"][0] / 2
-    assert mc.metrics.purity(mdata.obs["cell_type"], mdata.obs["scunc"]) > 0.8
+    assert (record["params"]["learning_rate"], record["params"]["batch_size"]) == (1e-4, 1024)
+    assert [used["weight"] for used in record["modalities"].values()] == [0.5, 0.5]
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -32,22 +33,28 @@ def test_plnmfgs_paper_preset(mdata):
     assert finds_types(mdata.obs["plnmfg"], mdata)
 
 
-@pytest.mark.parametrize(
-    ("name", "change"),
-    [
-        *(
-            ("scunc", {option: 0})
-            for option in ("clustering_weight", "reconstruction_weight", "noise", "modality_dropout")
-        ),
-        ("scunc", {"attention": False}),
-        *(("plnmfg", {option: 0}) for option in ("pseudo_label_weight", "centroid_weight", "graph_weight")),
-        *(("plnmfg", {option: False}) for option in ("impute", "adaptive_weights")),
-    ],
-)
-def test_every_term_runs_by_default_and_can_be_switched_off(mdata, name, change):
-    usual, changed = (getattr(mc.tl, name)(mdata, copy=True, **options) for options in ({}, change))
-    assert not np.array_equal(usual.obsm[f"X_{name}"], changed.obsm[f"X_{name}"])
-    assert finds_types(changed.obs[name], mdata)
+def test_a_parameter_that_is_passed_outranks_the_preset(mdata):
+    mc.tl.plnmfg(mdata, preset="paper", n_clusters=4, n_factors="auto", max_iter=100, graph_weight=None)
+    params = mdata.uns["plnmfg"]["params"]
+    assert (params["max_iter"], params["graph_weight"], params["n_neighbors"]) == (100, 1, 5)
+    assert mdata.obsm["X_plnmfg"].shape[1] == 9
+
+
+def test_0_is_automatic_too(mdata):
+    mc.tl.plnmfg(mdata, n_factors=0)
+    mc.tl.scunc(mdata, code_size=0, epoch_size=0)
+    assert (mdata.obsm["X_plnmfg"].shape[1], mdata.obsm["X_scunc"].shape[1]) == (9, 30 + 14)
+    assert mc.tl.cut(mdata, 2, copy=True).obs["scunc_2"].nunique() == 2
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_the_heavier_modality_decides_scuncs_clusters(preset):
+    parts = {name: simulated(n_types=2, modalities=("adt",), rng=seed) for seed, name in enumerate("ab")}
+    mdata = join(**{name: part["adt"] for name, part in parts.items()})
+    for name, part in parts.items():
+        weights = {"a": 1, "b": 1, name: 300}
+        mc.tl.scunc(mdata, weights=weights, preset=preset, n_clusters=2, pretrain_epochs=10, patience=1)
+        assert mc.metrics.ari(part.obs["cell_type"], mdata.obs["scunc"]) > 0.9
 
 
 def test_without_merging_the_micro_clusters_remain(fit, tool, mdata):
@@ -136,22 +143,3 @@ def test_imputation_touches_only_the_chosen_features(mdata):
     assert "all" not in mdata["adt"].layers
     with pytest.raises(KeyError, match="'nope'"):
         mc.tl.impute(mdata, ["nope"])
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("options", [{}, {"batch_key": "batch"}, {"max_cells": 2000}])
-def test_a_gpu_agrees_with_the_cpu_and_with_itself(fit, options):
-    mdata = simulated(
-        15_000, modalities=("rna", "atac", "adt"), missing={"adt": 0.1}, n_batches=1 + ("batch_key" in options)
-    )
-    first = fit(mdata, device="cuda", **options).copy()
-    assert first.equals(fit(mdata, device="cuda", **options))
-    assert mc.metrics.ari(first, fit(mdata, device="cpu", **options)) > 0.98
-
-
-@pytest.mark.gpu
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_the_paper_presets_and_ingest_run_on_a_gpu(fit, tool, mdata):
-    labels = fit(mdata, device="cuda", preset="paper", n_clusters=4)
-    mapped = mc.tl.ingest(simulated(), mdata, device="cuda", copy=True)
-    assert mc.metrics.ari(labels, mapped.obs[tool]) > 0.9

@@ -41,6 +41,15 @@ def test_signature_and_docstring(tool):
     assert all(f"\n{parameter.name}\n" in function.__doc__ for parameter in rest)
 
 
+def test_the_signature_shows_the_defaults_that_are_used(fit, tool, mdata):
+    fit(mdata)
+    params = mdata.uns[tool]["params"]
+    parameters = list(inspect.signature(getattr(mc.tl, tool)).parameters.values())
+    for parameter in parameters[len(COMMON) + 1 :]:
+        assert params.get(parameter.name) == parameter.default
+    assert params["method"] == mdata.uns[f"{tool}_muon"]["params"]["method"] == "jaccard"
+
+
 @pytest.mark.parametrize(
     "modalities", [("rna",), ("adt",), ("atac",), ("rna", "adt"), ("rna", "atac"), ("rna", "atac", "adt")]
 )
@@ -86,15 +95,6 @@ def test_a_seed_repeats_exactly(fit, tool):
     first, second = simulated(separation=0.4), simulated(separation=0.4)
     assert fit(first, rng=5).equals(fit(second, rng=np.random.default_rng(5)))
     assert (first.obsm[f"X_{tool}"] == second.obsm[f"X_{tool}"]).all()
-
-
-def test_the_callers_torch_modes_do_not_matter(fit, mdata):
-    torch.set_default_dtype(torch.float64)
-    try:
-        with torch.inference_mode():
-            assert finds_types(fit(mdata), mdata)
-    finally:
-        torch.set_default_dtype(torch.float32)
 
 
 @pytest.mark.parametrize("k", [1, 2, 4, 9, 60])

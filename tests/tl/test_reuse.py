@@ -1,8 +1,5 @@
 """ingest, markers and stability."""
 
-from pathlib import Path
-
-import mudata
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,8 +10,6 @@ from sklearn.metrics import roc_auc_score
 from support import dense, join, like, log_normalised, scaled, simulated, snapshot
 
 import mucluster as mc
-
-STORED = Path(__file__).parents[1] / "data" / "reference_format1.h5mu"
 
 
 @pytest.fixture
@@ -101,19 +96,6 @@ def test_a_query_that_does_not_fit_is_refused(halves):
         mc.tl.ingest(join(rna=like(query["rna"], query["rna"].X[:, :50])), reference)
     with pytest.raises(ValueError, match="signed values, but the reference was fitted on counts"):
         mc.tl.ingest(join(rna=like(query["rna"], scaled(query["rna"].X))), reference)
-
-
-def test_a_file_of_format_1_opens_and_maps(tool):
-    reference = mudata.read_h5mu(STORED)
-    query = join(**{name: like(adata, adata.X) for name, adata in reference.mod.items()})
-    mc.tl.ingest(query, reference, key=tool)
-    assert query.obs[tool].to_dict() == reference.obs[tool].to_dict()
-    np.testing.assert_allclose(query.obsm[f"X_{tool}"], reference.obsm[f"X_{tool}"], atol=1e-3)
-    mc.tl.cut(reference, 2, key=tool)
-    assert reference.obs[f"{tool}_2"].nunique() == 2
-    reference.uns[tool]["format_version"] = 2
-    with pytest.raises(ValueError, match=r"format_version 2.*Upgrade"):
-        mc.tl.ingest(query, reference, key=tool)
 
 
 def test_real_halves(fit, tool, real):

@@ -47,6 +47,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--mask-var", help=f"a boolean var column of the features to use: {_BY_MODALITY}")
     add("--mask-obs", metavar="COLUMN", help="a boolean obs column of the cells to cluster")
     add("--weights", help="MODALITY=WEIGHT pairs separated by commas (default: learned)")
+    add("--neighbors-key", metavar="KEY", help="a graph in the file to find the clusters in (default: a new one)")
     add("--preset", choices=["default", "paper"], default="default")
     add("--report", type=Path, metavar="FILE.html", help="also write a self-contained report")
 
@@ -82,7 +83,9 @@ def entry() -> None:
     """Run as a program."""
     # After a failed write, as on a full disk, h5py prints a traceback for each object that it cannot close, and HDF5
     # crashes in its exit handler.
-    sys.excepthook, sys.unraisablehook = lambda *_: None, lambda _: None
-    if status := main():
+    sys.excepthook = lambda *_: None
+    sys.unraisablehook = lambda _: None
+    status = main()
+    if status:
         sys.stdout.flush()
         os._exit(status)

@@ -8,12 +8,17 @@ import warnings
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
 
 import mucluster as mc
 
 from .._quiet import scanpy_setting
 from ._outputs import check_outputs, write_outputs
+
+if TYPE_CHECKING:
+    from mudata import MuData
+
+_CONNECT_SECONDS = 10  # Dask's own 30 is long to wait for a mistyped address.
 
 
 def demo(arguments: Namespace) -> None:
@@ -24,7 +29,8 @@ def demo(arguments: Namespace) -> None:
     for tool in (mc.tl.scunc, mc.tl.plnmfg):
         start = time.perf_counter()
         tool(mdata, device=arguments.device, rng=arguments.rng)
-        seconds, labels = time.perf_counter() - start, mdata.obs[tool.__name__]
+        seconds = time.perf_counter() - start
+        labels = mdata.obs[tool.__name__]
         print(f"{tool.__name__}: {labels.nunique()} clusters, ARI {mc.metrics.ari(truth, labels):.3f}, {seconds:.1f} s")
 
 
@@ -32,10 +38,19 @@ def run(arguments: Namespace) -> None:
     """Cluster a file."""
     check_outputs(arguments)
     options = {
-        name: getattr(arguments, name) for name in ("n_clusters", "mask_obs", "batch_key", "preset", "device", "rng")
+        "n_clusters": arguments.n_clusters,
+        "modalities": _pairs(arguments.modalities),
+        "layer": _name_or_pairs(arguments.layer),
+        "use_rep": _name_or_pairs(arguments.use_rep),
+        "mask_var": _name_or_pairs(arguments.mask_var),
+        "mask_obs": arguments.mask_obs,
+        "batch_key": arguments.batch_key,
+        "weights": _weights(arguments.weights),
+        "neighbors_key": arguments.neighbors_key,
+        "preset": arguments.preset,
+        "device": arguments.device,
+        "rng": arguments.rng,
     }
-    options |= {name: _name_or_pairs(getattr(arguments, name)) for name in ("layer", "use_rep", "mask_var")}
-    options |= {"modalities": _pairs(arguments.modalities), "weights": _weights(arguments.weights)}
     if arguments.tool == "both":
         keys = {tool: f"{arguments.key_added}_{tool}" if arguments.key_added else tool for tool in ("scunc", "plnmfg")}
     else:
@@ -53,13 +68,21 @@ def ingest(arguments: Namespace) -> None:
     from .._io._files import read_any
     from .._io._stored import default_key
 
-    options = {name: getattr(arguments, name) for name in ("batch_key", "device", "rng")}
-    options |= {"obs": list(_pairs(arguments.obs) or ()), "layer": _name_or_pairs(arguments.layer)}
     with _speaking(arguments):
         reference = read_any(arguments.reference, backed=True)
         key = arguments.key or default_key(reference)
         with _opened(arguments) as query:
-            mc.tl.ingest(query, reference, key=key, key_added=arguments.key_added, **options)
+            mc.tl.ingest(
+                query,
+                reference,
+                key=key,
+                obs=list(_pairs(arguments.obs) or ()),
+                layer=_name_or_pairs(arguments.layer),
+                batch_key=arguments.batch_key,
+                device=arguments.device,
+                rng=arguments.rng,
+                key_added=arguments.key_added,
+            )
         del reference
         write_outputs(query, [arguments.key_added or key], arguments)
 
@@ -67,20 +90,26 @@ def ingest(arguments: Namespace) -> None:
 @contextmanager
 def _speaking(arguments: Namespace) -> Iterator[None]:
     """Log what is used. Of Python's warnings only mucluster's own are shown, as plain lines."""
-    import scanpy as sc
     from sklearn.exceptions import ConvergenceWarning
 
     # Standard error is kept for the one message of a failure.
-    level, output = scanpy_setting("verbosity", 0 if arguments.quiet else 2), scanpy_setting("logfile", sys.stdout)
+    output = scanpy_setting("logfile", sys.stdout)
+    level = scanpy_setting("verbosity", 0 if arguments.quiet else 2)
     with warnings.catch_warnings(), level, output:
         warnings.simplefilter("ignore")
         warnings.simplefilter("always", ConvergenceWarning)
-        warnings.showwarning = lambda message, *_: sc.logging.warning(str(message))  # type: ignore[assignment,misc]
+        warnings.showwarning = _log_warning
         yield
 
 
+def _log_warning(message: Warning | str, *_: object, **__: object) -> None:
+    from .. import _log
+
+    _log.warning(str(message))
+
+
 @contextmanager
-def _opened(arguments: Namespace) -> Iterator[Any]:
+def _opened(arguments: Namespace) -> Iterator[MuData]:
     """Read the input, with a Dask client for as long as it is being worked on if a scheduler was given."""
     from .._io._files import as_mudata, read_any, read_streamed
 
@@ -92,22 +121,27 @@ def _opened(arguments: Namespace) -> Iterator[Any]:
         if arguments.scheduler:
             from distributed import Client
 
-            stack.enter_context(Client(arguments.scheduler, timeout=10))
+            stack.enter_context(Client(arguments.scheduler, timeout=_CONNECT_SECONDS))
         yield mdata
 
 
-def _pairs(text: str | None) -> dict[str, Any] | None:
+def _pairs(text: str | None) -> dict[str, str | None] | None:
     if text is None:
         return None
-    return {name.strip(): value.strip() or None for name, _, value in (item.partition("=") for item in text.split(","))}
+    pairs = {}
+    for item in text.split(","):
+        name, _, value = item.partition("=")
+        pairs[name.strip()] = value.strip() or None
+    return pairs
 
 
-def _name_or_pairs(text: str | None) -> Any:
+def _name_or_pairs(text: str | None) -> str | dict[str, str | None] | None:
     return _pairs(text) if text and "=" in text else text
 
 
 def _weights(text: str | None) -> dict[str, float] | None:
+    pairs = _pairs(text)
     try:
-        return None if text is None else {name: float(value) for name, value in (_pairs(text) or {}).items()}
-    except (TypeError, ValueError):
+        return None if pairs is None else {name: float(value or "") for name, value in pairs.items()}
+    except ValueError:
         raise ValueError(f"--weights takes pairs such as rna=2,adt=1, not {text!r}.") from None

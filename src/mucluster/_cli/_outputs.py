@@ -9,11 +9,19 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from mudata import MuData
+
+
+def _paths(arguments: Namespace, *names: str) -> dict[str, Path]:
+    """Return the named arguments that the command has, and that were given."""
+    return {name: getattr(arguments, name) for name in names if getattr(arguments, name, None)}
 
 
 def _targets(arguments: Namespace) -> dict[str, Path]:
-    return {name: path for name in ("output", "csv", "report") if (path := getattr(arguments, name, None))}
+    return _paths(arguments, "output", "csv", "report")
 
 
 def check_outputs(arguments: Namespace) -> None:
@@ -21,9 +29,9 @@ def check_outputs(arguments: Namespace) -> None:
     paths = _targets(arguments)
     if arguments.output.suffix != ".h5mu":
         raise ValueError(f"The output must be named *.h5mu, not {arguments.output}.")
-    inputs = {path.resolve() for name in ("input", "reference") if (path := getattr(arguments, name, None))}
-    others = [path.resolve() for name, path in paths.items() if name != "output"]
-    if len({*others, *inputs, arguments.output.resolve()}) < len(others) + len({*inputs, arguments.output.resolve()}):
+    taken = {path.resolve() for path in _paths(arguments, "input", "reference", "output").values()}
+    extras = [path.resolve() for path in _paths(arguments, "csv", "report").values()]
+    if len(set(extras) - taken) < len(extras):
         raise ValueError("--csv and --report each need a file of their own, which is not an input or the output.")
     for path in paths.values():
         if path.exists() and not path.is_file():
@@ -34,7 +42,7 @@ def check_outputs(arguments: Namespace) -> None:
             raise FileNotFoundError(f"Cannot write {path}: its folder does not exist, or is read-only.")
 
 
-def write_outputs(mdata: Any, keys: list[str], arguments: Namespace) -> None:
+def write_outputs(mdata: MuData, keys: list[str], arguments: Namespace) -> None:
     """Write each file beside its target, and only then move them into place."""
     from .. import _log
     from .._io._export import write_csv, write_h5mu
@@ -60,7 +68,8 @@ def write_outputs(mdata: Any, keys: list[str], arguments: Namespace) -> None:
 def _atomic(path: Path) -> Iterator[Path]:
     path = path.resolve()
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".mucluster-") as folder:
-        yield (draft := Path(folder, path.name))
+        draft = Path(folder, path.name)
+        yield draft
         with draft.open("rb+") as file:
             os.fsync(file)
         if path.exists():

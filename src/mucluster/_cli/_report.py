@@ -5,19 +5,26 @@ from __future__ import annotations
 import base64
 import io
 from html import escape
-from typing import Any
+from importlib import metadata
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from matplotlib import pyplot as plt
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from mudata import MuData
 
 import mucluster as mc
 
 from .._math._backend import Backend
+from .._math._sample import sample_by_group
 
-_UMAP_CELLS = 15_000
+_UMAP_CELLS = 15_000  # More dots would only cover each other.
+_UMAP_CELLS_PER_CLUSTER = 50  # Over two lists of neighbours, so that a rare cluster keeps its own place.
+_N_MARKERS = 6  # They fit on one line of the table.
+_PAGE_DPI = 105  # The plots' text is then about as large as the page's.
+_IMAGE_DPI = 150  # Finer than the page, for dense screens.
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; background: white; max-width: 68rem; margin: 2rem auto;
        padding: 0 1rem; overflow-wrap: break-word }
@@ -37,12 +44,13 @@ def render(mdata: MuData, keys: list[str], name: str) -> str:
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <title>{title}</title><style>{_STYLE}</style></head><body><h1>{title}</h1>
 {"".join(_section(mdata, key) for key in keys)}
-<p>Made with mucluster {escape(mc.__version__)}.</p></body></html>
+<p>Made with mucluster {escape(metadata.version("mucluster"))}.</p></body></html>
 """
 
 
 def _section(mdata: MuData, key: str) -> str:
-    record, labels = mdata.uns[key], mdata.obs[key]
+    record = mdata.uns[key]
+    labels = mdata.obs[key]
     inputs = pd.DataFrame([{"modality": name, **used} for name, used in record["modalities"].items()])
     inputs["features_left_out"] = [
         "; ".join(f"{len(names)} ({reason})" for reason, names in entry.items())
@@ -63,11 +71,12 @@ population, and near 0 two.</p>{_image(mc.pl.merge_tree(mdata, key=key, show=Fal
 """
 
 
-def _umap(mdata: MuData, key: str) -> Any:
+def _umap(mdata: MuData, key: str) -> Axes | None:
     """Draw a sample of the cells that has some from every cluster."""
-    codes, backend = mdata.obs[key].cat.codes.to_numpy(), Backend.create()
-    groups, share = [np.flatnonzero(codes == code) for code in range(codes.max() + 1)], _UMAP_CELLS / (codes >= 0).sum()
-    rows = np.concatenate([cells[backend.sample(len(cells), max(50, int(share * len(cells))))] for cells in groups])
+    clusters = mdata.obs[key].cat.codes.to_numpy(dtype=int)
+    sizes = np.bincount(clusters[clusters >= 0])
+    limits = np.maximum(sizes * _UMAP_CELLS // sizes.sum(), _UMAP_CELLS_PER_CLUSTER)
+    rows = sample_by_group(clusters, limits, Backend.create())
     sample = AnnData(obs=mdata.obs[[key]].iloc[rows], obsm={f"X_{key}": mdata.obsm[f"X_{key}"][rows]})
     return mc.pl.embedding(sample, key=key, show=False)
 
@@ -76,7 +85,7 @@ def _clusters(mdata: MuData, key: str) -> pd.DataFrame:
     confidence = mdata.obs[f"{key}_confidence"].groupby(mdata.obs[key], observed=True)
     table = pd.DataFrame({"cells": confidence.size(), "mean confidence": confidence.mean()})
     if len(table) > 1:
-        for name, markers in mc.tl.markers(mdata, 6, key=key).groupby("modality", sort=False):
+        for name, markers in mc.tl.markers(mdata, _N_MARKERS, key=key).groupby("modality", sort=False):
             table[f"{name} markers"] = (
                 markers["feature"].astype(str).groupby(markers["cluster"], observed=False).agg(", ".join)
             )
@@ -90,8 +99,12 @@ def _table(table: pd.DataFrame) -> str:
         )
 
 
-def _image(axes: Any, description: str) -> str:
-    axes.figure.savefig(buffer := io.BytesIO(), format="png", dpi=150)
-    plt.close(axes.figure)
+def _image(axes: Axes | None, description: str) -> str:
+    assert axes is not None  # A plot that is not shown returns its axes.
+    figure = axes.figure
+    assert isinstance(figure, Figure)
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=_IMAGE_DPI)
+    plt.close(figure)
     source = f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
-    return f'<img alt="{description}" width="{axes.figure.get_figwidth() * 105:.0f}" src="{source}">'
+    return f'<img alt="{description}" width="{figure.get_figwidth() * _PAGE_DPI:.0f}" src="{source}">'

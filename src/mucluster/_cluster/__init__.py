@@ -1,1 +1,1 @@
-"""Graph, micro-clusters, merge scores and the merge tree, for both methods."""
+"""`Hierarchy`: the one procedure that decides the clusters, for both methods."""

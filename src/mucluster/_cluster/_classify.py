@@ -7,11 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from .._math._backend import Backend, host
+from .._math._backend import TINY, Backend, host
 from .._math._kmeans import group_means
+from .._math._linear import BLOCK_ROWS
+from ._scores import central_points
+from ._settings import Assignment
 
-ASSIGNMENTS = ("student", "nearest")
-_DEGREES = 5
+_DEGREES = 5  # Heavy tails, so that a wide cluster does not take every outlier. The fewest with a finite kurtosis.
+_SHRINKAGE = 0.1  # Of the mean variance, added in every direction; more where cells are few.
+_SPREAD_FLOOR = 0.02  # Of the mean spread, for a cluster of a few cells that happen to be alike.
+_ROUNDING = 1e-6  # Of float32, for clusters of identical cells.
+_TEMPERATURE = 3  # Coordinates are not independent, so the mixture's own probability is near 1 almost everywhere.
 
 
 @dataclass(frozen=True)
@@ -25,40 +31,42 @@ class Classifier:
     log_priors: np.ndarray
 
     @classmethod
-    def fit(cls, points: torch.Tensor, labels: np.ndarray, backend: Backend) -> Classifier:
-        """Estimate the mixture from a partition."""
-        (n, d), groups = points.shape, backend.index(labels)
-        means, sizes = group_means(points, groups, int(labels.max()) + 1)
+    def fit(cls, points: torch.Tensor, labels: np.ndarray, assignment: Assignment, backend: Backend) -> Classifier:
+        """Estimate the mixture from a partition. With ``"nearest"``, it picks the nearest central cell."""
+        n_points, n_columns = points.shape
+        n_clusters = int(labels.max()) + 1
+        if assignment == "nearest":
+            return cls(
+                whitening=np.eye(n_columns, dtype=np.float32),
+                centres=central_points(host(points), labels),
+                spreads=np.ones(n_clusters, np.float32),
+                log_priors=np.zeros(n_clusters, np.float32),
+            )
+        groups = backend.index(labels)
+        means, sizes = group_means(points, groups, n_clusters)
         residuals = points - means[groups]
-        variances, axes = torch.linalg.eigh((residuals.T @ residuals / n).double())
-        floor = (0.1 + d / n) * variances.mean() + 1e-6 * points.var(0).mean() + 1e-30
+        variances, axes = torch.linalg.eigh((residuals.T @ residuals / n_points).double())
+        floor = (_SHRINKAGE + n_columns / n_points) * variances.mean() + _ROUNDING * points.var(0).mean() + TINY
         whitening = (axes / (variances + floor).sqrt()).float()
         squares = (residuals @ whitening).square().mean(1, keepdim=True)
-        spreads = group_means(squares, groups, len(means))[0].flatten() + 0.02 * squares.mean() + 1e-6
-        return cls(host(whitening), host(means @ whitening), host(spreads), host((sizes / n).log()))
-
-    @classmethod
-    def nearest(cls, centres: np.ndarray) -> Classifier:
-        """Make the classifier that picks the nearest centre."""
-        ones = np.ones(len(centres), np.float32)
-        return cls(np.eye(centres.shape[1], dtype=np.float32), centres, ones, ones * 0)
+        spreads = group_means(squares, groups, n_clusters)[0].flatten()
+        spreads += _SPREAD_FLOOR * squares.mean() + _ROUNDING
+        priors = sizes.float() / n_points
+        return cls(host(whitening), host(means @ whitening), host(spreads), host(priors.log()))
 
     def log_odds(self, points: torch.Tensor, backend: Backend) -> torch.Tensor:
         """Return the log of prior times density, up to a constant, for each point and cluster."""
-        whitening, centres, spreads, priors = map(
-            backend.tensor, (self.whitening, self.centres, self.spreads, self.log_priors)
-        )
-        d = points.shape[1]
-        squares = torch.cdist(points @ whitening, centres).square_().div_(spreads * _DEGREES)
-        return squares.log1p_().mul_(-(_DEGREES + d) / 2).add_(priors - d / 2 * spreads.log())
+        n_columns = points.shape[1]
+        spreads = backend.tensor(self.spreads)
+        heights = backend.tensor(self.log_priors) - n_columns / 2 * spreads.log()
+        distances = torch.cdist(points @ backend.tensor(self.whitening), backend.tensor(self.centres))
+        tails = distances.square_().div_(spreads * _DEGREES).log1p_()
+        return tails.mul_(-(_DEGREES + n_columns) / 2).add_(heights)
 
     def predict(self, points: torch.Tensor, backend: Backend) -> np.ndarray:
         """Return each point's most likely cluster."""
-        return np.concatenate([host(self.log_odds(block, backend).argmax(1)) for block in points.split(2**15)])
+        return np.concatenate([host(self.log_odds(block, backend).argmax(1)) for block in points.split(BLOCK_ROWS)])
 
-    def support(self, points: torch.Tensor, labels: np.ndarray, backend: Backend) -> np.ndarray:
-        """Return the probability of each point's label, tempered: the model's own is near 1 almost everywhere."""
-        blocks = zip(points.split(2**15), backend.index(labels)[:, None].split(2**15), strict=True)
-        return np.concatenate(
-            [host((self.log_odds(block, backend) / 3).softmax(1).gather(1, own)).ravel() for block, own in blocks]
-        )
+    def probabilities(self, points: torch.Tensor, backend: Backend) -> torch.Tensor:
+        """Return the softened probability of each cluster for each point."""
+        return (self.log_odds(points, backend) / _TEMPERATURE).softmax(1)

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import scanpy as sc
 import torch
 from anndata import AnnData
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse.csgraph import connected_components, dijkstra
 
 from .._math._backend import Backend, host
 from .._math._kmeans import group_means
+from .._math._linear import indicator, with_entries
 from .._math._neighbors import jaccard, neighbors
 from .._quiet import quiet_scanpy
+from ._settings import Flavor
 
-_SMALLEST_LEAF = 5
+_CELLS_PER_NEIGHBOR = 8  # In a small data set, a list stays within a type of an eighth of the cells.
+_FEWEST_NEIGHBORS = 5
+_SMALLEST_LEAF = 5  # The dip test needs four values.
+_LEIDEN_ITERATIONS = 2  # What scanpy recommends with igraph.
 
 
 @dataclass(frozen=True)
@@ -36,44 +40,103 @@ class Graph:
     def distance_matrix(self) -> sparse.csr_matrix:
         """Return the distances in scanpy's layout, without the cell itself."""
         # A stored zero would be dropped by sparse operations, and identical cells would lose their edge.
-        return _lists_to_csr(np.maximum(self.distances[:, 1:], np.finfo(np.float32).tiny), self.positions[:, 1:])
+        distances = np.maximum(self.distances[:, 1:], np.finfo(np.float32).tiny)
+        return _lists_to_csr(distances, self.positions[:, 1:])
 
 
-class Transformer:
-    """The torch neighbour search, with the interface that scanpy expects of a `transformer`."""
+@dataclass(frozen=True)
+class _Transformer:
+    """Neighbours that torch has found, with the interface that scanpy expects of a `transformer`."""
 
-    def __init__(self, n_neighbors: int, backend: Backend) -> None:
-        self.n_neighbors, self.backend = n_neighbors, backend
+    distances: np.ndarray
+    positions: np.ndarray
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Return the settings that scanpy reads."""
-        return {"n_neighbors": self.n_neighbors}
+    def get_params(self, deep: bool = True) -> dict[str, int]:
+        return {"n_neighbors": self.positions.shape[1]}
 
     def fit_transform(self, points: np.ndarray) -> sparse.csr_matrix:
-        """Return each point's distances to its neighbours."""
-        distances, positions = neighbors(self.backend.tensor(points), self.n_neighbors, self.backend)
-        return _lists_to_csr(host(distances), host(positions))
-
-
-def _lists_to_csr(values: np.ndarray, positions: np.ndarray) -> sparse.csr_matrix:
-    n, k = positions.shape
-    return sparse.csr_matrix((values.ravel(), positions.ravel(), np.arange(n + 1) * k), (n, n))
+        return _lists_to_csr(self.distances, self.positions)
 
 
 def build_graph(points: torch.Tensor, n_neighbors: int, backend: Backend, *, connect: bool = True) -> Graph:
     """Link each point to its neighbours, fewer of them in a small data set, and `connect` the parts that result."""
     n = len(points)
-    k = min(n_neighbors, max(5, n // 8))
+    k = min(int(n_neighbors), max(_FEWEST_NEIGHBORS, n // _CELLS_PER_NEIGHBOR))
+    transformer = _Transformer(*map(host, neighbors(points, k, backend)))
     with quiet_scanpy():
         # The class behind sc.pp.neighbors. Only here can scanpy 1.11 skip its own weights, which would be discarded.
         search = sc.Neighbors(AnnData(host(points)))
-        search.compute_neighbors(k, n_pcs=0, transformer=Transformer(k, backend), method=None)
-    positions, distances = search.distances.indices.reshape(n, k), search.distances.data.reshape(n, k)
+        search.compute_neighbors(k, n_pcs=0, transformer=transformer, method=None)
+    positions = search.distances.indices.reshape(n, k)
+    distances = search.distances.data.reshape(n, k)
     if connect:
         _bridge(points, positions, distances, backend)
-    halves = _lists_to_csr(host(jaccard(backend.index(positions))[:, 1:] / 2), positions[:, 1:])
+    overlaps = host(jaccard(backend.index(positions)))
+    halves = _lists_to_csr(overlaps[:, 1:] / 2, positions[:, 1:])
     halves.sort_indices()
     return Graph(positions, distances, halves + halves.T.tocsr())
+
+
+def contract(graph: sparse.csr_matrix, cells: np.ndarray) -> sparse.csr_matrix:
+    """Return a graph of some cells, in which each also has the edges of the others that it is nearest to.
+
+    Dropping the others would leave a sample of a tenth of the cells with a tenth of their neighbours.
+    """
+    if len(cells) == graph.shape[0]:
+        return graph
+    lengths = with_entries(graph, 1 / graph.data)
+    nearest_cells = dijkstra(lengths, indices=cells, return_predecessors=True, min_only=True)[2]
+    reached = nearest_cells >= 0
+    member = indicator(np.searchsorted(cells, nearest_cells[reached]), len(cells))
+    return without_loops(member.T @ graph[reached][:, reached] @ member)
+
+
+def without_loops(graph: sparse.spmatrix) -> sparse.csr_matrix:
+    """Drop the edges from a cell to itself, and those of weight zero."""
+    graph = sparse.csr_matrix(graph - sparse.diags(graph.diagonal()), dtype=np.float32)
+    graph.eliminate_zeros()
+    return graph
+
+
+def micro_clusters(graph: sparse.csr_matrix, resolution: float, flavor: Flavor, backend: Backend) -> np.ndarray:
+    """Find modularity communities."""
+    with quiet_scanpy():
+        scratch = AnnData(shape=(graph.shape[0], 0))
+        sc.tl.leiden(
+            scratch,
+            resolution=resolution,
+            adjacency=sparse.triu(graph, format="csr"),  # Each edge once: scanpy would add it twice.
+            flavor=flavor,
+            directed=False,
+            n_iterations=_LEIDEN_ITERATIONS,
+            random_state=int(backend.rng.integers(np.iinfo(np.int32).max)),
+        )
+        return scratch.obs["leiden"].cat.codes.to_numpy().astype(np.int64)
+
+
+def absorb_small(leaves: np.ndarray, graph: sparse.csr_matrix, points: np.ndarray) -> np.ndarray:
+    """Join each community of a handful of cells to the one that it is most linked to, or else to the nearest."""
+    leaves = leaves.copy()
+    sizes = np.bincount(leaves)
+    while len(sizes) > 1 and sizes.min() < _SMALLEST_LEAF:
+        small = sizes.argmin()
+        members = leaves == small
+        edges = graph[members]
+        pull = np.bincount(leaves[edges.indices], edges.data, len(sizes))
+        pull[small] = 0
+        if pull.any():
+            leaves[members] = pull.argmax()
+        else:
+            distances = np.square(points - points[members].mean(0)).sum(1)
+            leaves[members] = leaves[np.where(members, np.inf, distances).argmin()]
+        leaves[leaves > small] -= 1
+        sizes = np.bincount(leaves)
+    return leaves
+
+
+def _lists_to_csr(values: np.ndarray, positions: np.ndarray) -> sparse.csr_matrix:
+    n, k = positions.shape
+    return sparse.csr_matrix((values.ravel(), positions.ravel(), np.arange(n + 1) * k), (n, n))
 
 
 def _bridge(points: torch.Tensor, positions: np.ndarray, distances: np.ndarray, backend: Backend) -> None:
@@ -84,34 +147,13 @@ def _bridge(points: torch.Tensor, positions: np.ndarray, distances: np.ndarray, 
     n_parts, parts = connected_components(_lists_to_csr(distances, positions), connection="weak")
     if n_parts == 1:
         return
-    means, sizes = group_means(points, groups := backend.index(parts), n_parts)
+    groups = backend.index(parts)
+    means, sizes = group_means(points, groups, n_parts)
     members = groups.argsort(stable=True).split(sizes.tolist())
     for part in range(1, n_parts):
         other = int((means[:part] - means[part]).norm(dim=1).argmin())
-        a = members[part][(points[members[part]] - means[other]).norm(dim=1).argmin()]
-        gap, b = (points[members[other]] - points[a]).norm(dim=1).min(0)
-        positions[int(a), -1], distances[int(a), -1] = int(members[other][b]), float(gap)
-
-
-def micro_clusters(graph: Graph, resolution: float, flavor: str, backend: Backend) -> np.ndarray:
-    """Find modularity communities. One of a handful of cells joins the community that it is most linked to."""
-    weights = graph.connectivities
-    scratch = AnnData(shape=(weights.shape[0], 0))
-    with quiet_scanpy():
-        sc.tl.leiden(
-            scratch,
-            resolution=resolution,
-            adjacency=sparse.triu(weights, format="csr"),  # Each edge once: scanpy would add it twice.
-            flavor=flavor,
-            directed=False,
-            n_iterations=2,
-            random_state=int(backend.rng.integers(2**31 - 1)),
-        )
-    leaves = scratch.obs["leiden"].cat.codes.to_numpy().astype(np.int64)
-    while (sizes := np.bincount(leaves)).size > 1 and sizes[small := sizes.argmin()] < _SMALLEST_LEAF:
-        edges = weights[leaves == small]
-        pull = np.bincount(leaves[edges.indices], edges.data, len(sizes))
-        pull[small] = -1
-        leaves[leaves == small] = pull.argmax()
-        leaves[leaves > small] -= 1
-    return leaves
+        to_other = (points[members[part]] - means[other]).norm(dim=1)
+        start = int(members[part][to_other.argmin()])
+        gap, end = (points[members[other]] - points[start]).norm(dim=1).min(0)
+        positions[start, -1] = int(members[other][end])
+        distances[start, -1] = float(gap)

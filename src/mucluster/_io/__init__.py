@@ -1,1 +1,1 @@
-"""The only code that knows MuData and AnnData: choose and pair the inputs, write and read results."""
+"""The only code that knows MuData and files: views in, results out, the stored format and its migration."""

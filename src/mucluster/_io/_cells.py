@@ -1,125 +1,137 @@
-"""Pair cells by name, and read columns of annotation for them."""
+"""Pair cells by name, and read what the user knows about them."""
 
 from __future__ import annotations
 
 import re
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from .._prep._assay import Assay, examples
-from .._prep._space import MIN_CELLS
-from ._choose import Choice
-from ._sources import Data, tables
+from .._checks import examples
+from .._cluster._graph import without_loops
+from .._space._views import Modality
+from ._handler import Data, DataHandler
+from ._selection import Mask
 
-
-def check_names_unique(data: Data) -> None:
-    """Refuse repeated barcodes, which cannot be paired."""
-    for name, owner in [*tables(data).items(), (None, data)]:
-        if not owner.obs_names.is_unique:
-            where = "The object" if name is None else f"Modality {name!r}"
-            raise ValueError(
-                f"{where} has repeated cell names (barcodes): "
-                f"{examples(owner.obs_names[owner.obs_names.duplicated()].unique())}. Cells are paired by name, so "
-                "make the names unique, in the same way in every modality: add the sample's name, for example."
-            )
+_CELLS_PER_BATCH = 5  # A column with more values than that allows is an identifier or a measurement.
+_NAME_SAMPLE = 5000
 
 
-def pair(data: Data, choices: list[Choice], mask_obs: Any = None) -> tuple[np.ndarray, list[Assay]]:
-    """Return the positions in `data.obs` of the cells to cluster, and the assays with their rows numbered to match.
+def pair(
+    handler: DataHandler, modalities: list[Modality], mask_obs: Mask | None = None
+) -> tuple[np.ndarray, list[Modality]]:
+    """Return the positions in obs of the cells to use, and the modalities with their rows numbered to match.
 
     Cells are numbered in the order of their names, so the order of the rows never affects a result.
     """
-    _check_shared(choices)
-    positions = [data.obs_names.get_indexer(choice.source.adata.obs_names) for choice in choices]
-    wanted = np.zeros(data.n_obs, bool)
-    for choice, found in zip(choices, positions, strict=True):
-        if (found < 0).any():
+    all_names = handler.data.obs_names
+    names = {modality.name: handler.adata(modality.name).obs_names for modality in modalities}
+    _check_shared(names)
+    found = {name: all_names.get_indexer(own) for name, own in names.items()}
+    wanted = np.zeros(len(all_names), bool)
+    for name, rows in found.items():
+        if (rows < 0).any():
             raise ValueError(
-                f"Modality {choice.assay.name!r} has cells that the MuData does not list: "
-                f"{examples(choice.source.adata.obs_names[found < 0])}. Call `mdata.update()` first."
+                f"Modality {name!r} has cells that the MuData does not list: {examples(names[name][rows < 0])}. "
+                "Call `mdata.update()` first."
             )
-        wanted[found] = True
+        wanted[rows] = True
     if mask_obs is not None:
-        wanted &= _cell_mask(data, mask_obs)
-    cells = np.flatnonzero(wanted)
-    cells = cells[np.argsort(data.obs_names[cells].to_numpy(dtype=str), kind="stable")]
-    number = np.full(data.n_obs, -1)
-    number[cells] = np.arange(len(cells))
-    assays = [replace(choice.assay, cells=number[found]) for choice, found in zip(choices, positions, strict=True)]
-    return cells, [assay.keep_rows(assay.cells >= 0) for assay in assays]
+        wanted &= _cell_mask(handler, mask_obs)
+    positions = np.flatnonzero(wanted)
+    positions = positions[np.argsort(all_names[positions].to_numpy(dtype=str), kind="stable")]
+    numbers = np.full(len(all_names), -1)
+    numbers[positions] = np.arange(len(positions))
+    return positions, [modality.renumbered(numbers[found[modality.name]]) for modality in modalities]
 
 
-def check_enough(n_cells: int) -> None:
-    """Refuse too few cells."""
-    if n_cells < MIN_CELLS:
-        raise ValueError(f"Too few cells: there are {n_cells}, and clustering needs at least {MIN_CELLS}.")
+def read_batches(handler: DataHandler, key: str | None, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the batch of each of the given cells as a number, and the batches' names."""
+    if key is None:
+        return np.zeros(len(positions), np.int64), np.array([""], dtype=object)
+    column = handler.obs_column(key, "batch_key").iloc[positions]
+    if column.hasnans:
+        raise ValueError(f"`batch_key`: column {key!r} has no value for {examples(column.index[column.isna()])}.")
+    codes, names = pd.factorize(column.astype(str))
+    if len(names) > max(1, len(positions) / _CELLS_PER_BATCH):
+        raise ValueError(
+            f"`batch_key`: column {key!r} has {len(names)} values for {len(positions)} cells. Is it a batch?"
+        )
+    return codes, names.to_numpy(dtype=object)
 
 
-def _check_shared(choices: list[Choice]) -> None:
-    names = {choice.assay.name: choice.source.adata.obs_names for choice in choices}
+def read_graph(handler: DataHandler, key: str, positions: np.ndarray) -> sparse.csr_matrix:
+    """Return the symmetric graph between the given cells that scanpy or muon has stored under `key`."""
+    owner, record = _find_graph(handler, key)
+    slot = record["connectivities_key"]
+    if slot not in owner.obsp:
+        raise KeyError(f"`neighbors_key`: {key!r} refers to obsp[{slot!r}], which is missing.")
+    names = handler.data.obs_names[positions]
+    rows = owner.obs_names.get_indexer(names)
+    if (rows < 0).any():
+        raise ValueError(
+            f"`neighbors_key`: graph {key!r} lacks the cells {examples(names[rows < 0])}. "
+            "Leave them out with `mask_obs`, or give a graph of all cells."
+        )
+    graph = sparse.csr_matrix(owner.obsp[slot], dtype=np.float32)[rows][:, rows]
+    if not np.isfinite(graph.data).all() or (graph.data < 0).any():
+        raise ValueError(f"`neighbors_key`: obsp[{slot!r}] has weights that are negative, NaN or infinite.")
+    graph = without_loops((graph + graph.T) / 2)
+    if np.median(np.diff(graph.indptr)) == 0:
+        raise ValueError(f"`neighbors_key`: most cells have no neighbour in obsp[{slot!r}]. Compute the graph again.")
+    return graph
+
+
+def _find_graph(handler: DataHandler, key: str) -> tuple[Data, Mapping[str, str]]:
+    """Return the object that holds a graph, and its record. A modality's may go by ``"modality:key"``, as in muon."""
+    graphs = {}
+    owners = {"": handler.data} | {f"{name}:": adata for name, adata in handler.tables.items()}
+    for prefix, owner in owners.items():
+        for name, record in owner.uns.items():
+            if isinstance(record, Mapping) and "connectivities_key" in record:
+                graphs[f"{prefix}{name}"] = (owner, record)
+    if key in graphs:
+        return graphs[key]
+    in_modalities = [f"{prefix}{key}" for prefix in owners if f"{prefix}{key}" in graphs]
+    if len(in_modalities) == 1:
+        return graphs[in_modalities[0]]
+    if in_modalities:
+        raise ValueError(f"`neighbors_key`: several modalities have {key!r}. Name one: {examples(in_modalities, 10)}.")
+    others = (
+        f"The graphs are {examples(graphs, 10)}." if graphs else "Run `sc.pp.neighbors` or `mu.pp.neighbors` first."
+    )
+    raise KeyError(f"`neighbors_key`: there is no graph {key!r} in uns, nor in any modality's. {others}")
+
+
+def _check_shared(names: Mapping[str, pd.Index]) -> None:
     for name, own in names.items():
         others = {other: cells for other, cells in names.items() if other != name}
-        if others and not any(own.equals(cells) or own.isin(cells).any() for cells in others.values()):
-            other, cells = next(iter(others.items()))
-            stems = [{re.sub(r"[-_.]\d+$", "", cell) for cell in index[:5000]} for index in (own, cells)]
-            cause = " They differ by a suffix." if stems[0] & stems[1] else ""
-            raise ValueError(
-                f"Modalities {name!r} and {other!r} share no cells: one has {examples(own)} and the other "
-                f"{examples(cells)}.{cause} Cells are paired by name, so give each cell one name in all modalities."
-            )
+        if not others or any(own.equals(cells) or own.isin(cells).any() for cells in others.values()):
+            continue
+        other, cells = next(iter(others.items()))
+        cause = " They differ by a suffix." if _stems(own) & _stems(cells) else ""
+        raise ValueError(
+            f"Modalities {name!r} and {other!r} share no cells: one has {examples(own)} and the other "
+            f"{examples(cells)}.{cause} Cells are paired by name, so give each cell one name in all modalities."
+        )
 
 
-def _cell_mask(data: Data, mask: Any) -> np.ndarray:
+def _stems(names: pd.Index) -> set[str]:
+    return {re.sub(r"[-_.]\d+$", "", name) for name in names[:_NAME_SAMPLE]}
+
+
+def _cell_mask(handler: DataHandler, mask: Mask) -> np.ndarray:
+    names = handler.data.obs_names
     if isinstance(mask, str):
-        mask = obs_column(data, mask, "mask_obs")
+        mask = handler.obs_column(mask, "mask_obs")
     if isinstance(mask, pd.Series):
-        if mask.index.is_unique and mask.index.isin(data.obs_names).all():
-            mask = mask.reindex(data.obs_names)
+        if mask.index.is_unique and mask.index.isin(names).all():
+            mask = mask.reindex(names)
         if pd.api.types.infer_dtype(mask.astype(object), skipna=True) == "boolean":
             mask = mask.astype(object).eq(True)
     values = np.asarray(mask)
-    if values.dtype != bool or values.shape != (data.n_obs,):
-        raise ValueError(f"`mask_obs` must be boolean, with one value for each of the {data.n_obs} cells.")
+    if values.dtype != bool or values.shape != (len(names),):
+        raise ValueError(f"`mask_obs` must be boolean, with one value for each of the {len(names)} cells.")
     return values
-
-
-def obs_column(data: Data, key: str, argument: str) -> pd.Series:
-    """Return a column for all cells: from the global obs, with its gaps filled from the modalities' own."""
-    found = [data.obs[key]] if key in data.obs else []
-    for name, adata in tables(data).items():
-        column = key.removeprefix(f"{name}:")
-        if column in adata.obs:
-            found.append(adata.obs[column].reindex(data.obs_names))
-        elif f"{name}:{key}" in data.obs:
-            found.append(data.obs[f"{name}:{key}"])
-    if not found:
-        raise KeyError(
-            f"`{argument}`: there is no column {key!r} in obs, nor in any modality's. "
-            f"The columns are {examples(data.obs.columns, 12) or 'none'}."
-        )
-    if len(found) == 1 or (key in data.obs and not found[0].hasnans):
-        return found[0]
-    merged = found[0].astype(object)
-    for other in (column.astype(object) for column in found[1:]):
-        clash = merged.notna() & other.notna() & (merged != other)
-        if clash.any() and key not in data.obs:
-            raise ValueError(
-                f"`{argument}`: the modalities disagree on {key!r} for {examples(data.obs_names[clash])}. "
-                f"Name one, as in '{next(iter(tables(data)))}:{key}'."
-            )
-        merged = merged.where(merged.notna(), other)
-    return merged
-
-
-def batch_codes(data: Data, key: str, cells: np.ndarray) -> np.ndarray:
-    """Return the batch of each of the given cells, as a number."""
-    column = obs_column(data, key, "batch_key").iloc[cells]
-    if column.hasnans:
-        raise ValueError(f"`batch_key`: column {key!r} has no value for {examples(column.index[column.isna()])}.")
-    codes, names = pd.factorize(column)
-    if len(names) > max(1, len(cells) / 5):
-        raise ValueError(f"`batch_key`: column {key!r} has {len(names)} values for {len(cells)} cells. Is it a batch?")
-    return codes

@@ -24,19 +24,21 @@ def write_h5mu(mdata: MuData, keys: list[str], path: Path) -> None:
     for owner in (*mdata.mod.values(), mdata):
         for column in (column for key in keys for column in _result_columns(mdata, key)):
             values = mdata.obs[column].reindex(owner.obs_names)
-            if isinstance(values.dtype, pd.CategoricalDtype):
-                if values.hasnans:
-                    names = values.cat.categories.astype(str)
-                    values = values.cat.rename_categories(names).cat.set_categories(
-                        names.union([_UNASSIGNED], sort=False)
-                    )
-                    values = values.fillna(_UNASSIGNED)
-                values = values.cat.remove_unused_categories()
-            owner.obs[column] = values
+            is_labels = isinstance(values.dtype, pd.CategoricalDtype)
+            owner.obs[column] = _without_gaps(values) if is_labels else values
         for table in (owner.obs, owner.var):
             _plain_strings(table)
     with anndata.settings.override(allow_write_nullable_strings=False):
         mdata.write(path)
+
+
+def _without_gaps(labels: pd.Series) -> pd.Series:
+    if labels.hasnans:
+        names = labels.cat.categories.astype(str)
+        labels = labels.cat.rename_categories(names)
+        labels = labels.cat.set_categories(names.union([_UNASSIGNED], sort=False))
+        labels = labels.fillna(_UNASSIGNED)
+    return labels.cat.remove_unused_categories()
 
 
 def _plain_strings(table: pd.DataFrame) -> None:

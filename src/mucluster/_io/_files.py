@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 import anndata
 import h5py
@@ -14,10 +14,14 @@ import scanpy as sc
 from anndata import AnnData
 from mudata import MuData
 
-from ._choose import choose
-from ._sources import Data, list_sources
+from .._math._linear import BLOCK_ENTRIES
+from .._space._matrix import StoredMatrix
+from ._handler import Data, DataHandler
+from ._matrices import read_modality
 
-_CHUNK_ENTRIES = 2**22
+_CHUNK_ENTRIES = 2 * BLOCK_ENTRIES  # Each chunk is a task for Dask, which has a cost of its own.
+
+_MatrixReader: TypeAlias = Callable[[h5py.Group | h5py.Dataset], StoredMatrix]
 
 
 def read_any(path: Path, *, backed: bool = False) -> Data:
@@ -30,7 +34,8 @@ def read_any(path: Path, *, backed: bool = False) -> Data:
         ".h5": lambda: sc.read_10x_h5(path, gex_only=False),
         "folder": lambda: sc.read_10x_mtx(path, gex_only=False),
     }
-    if (kind := "folder" if path.is_dir() else path.suffix.lower()) not in readers:
+    kind = "folder" if path.is_dir() else path.suffix.lower()
+    if kind not in readers:
         raise ValueError(
             f"Cannot read {path}: expected an .h5mu, .h5ad or 10x .h5 file, or a 10x mtx folder. "
             "Save a Seurat object with MuDataSeurat::WriteH5MU first."
@@ -58,22 +63,33 @@ def as_mudata(data: Data) -> MuData:
     """Split an AnnData into its modalities. Its cells' annotation stays with the first."""
     if isinstance(data, MuData):
         return data
+    handler = DataHandler(data)
     parts = {}
-    for name, source in (sources := list_sources(data)).items():
-        if source.obsm_key is not None:
-            matrix, names, _ = source.open(source.places()[0])
-            parts[name] = AnnData(matrix.data, obs=data.obs[[]], var={"var_names": names})
-        elif source.feature_type is None:
-            parts[choose(sources, name, None, None, None)[0][0].assay.kind if len(sources) == 1 else "rna"] = data
+    for name in handler.names:
+        if handler.is_in_obsm(name):
+            matrix, feature_names, _ = handler.open(name, handler.places(name)[0])
+            parts[name] = AnnData(matrix.data, obs=data.obs[[]], var={"var_names": feature_names})
+        elif handler.is_feature_type(name):
+            parts[name] = _one_feature_type(handler, name, is_first=not parts)
         else:
-            parts[name] = part = data[:, source.own_features(data.var)].copy()
-            if "raw" in source.places():
-                part.raw = data.raw.to_adata()[:, source.own_features(data.raw.var)]
-            elif len(parts) > 1:
-                part.raw = None
-            if len(parts) > 1:
-                part.obs, part.obsm, part.obsp, part.uns = data.obs[[]], {}, {}, {}
+            kind = read_modality(handler, name).kind if len(handler.names) == 1 else "rna"
+            parts[kind] = data
     return MuData(parts)
+
+
+def _one_feature_type(handler: DataHandler, name: str, *, is_first: bool) -> AnnData:
+    data = handler.data
+    part = data[:, handler.own_features(name, data.var)].copy()
+    if "raw" in handler.places(name):
+        part.raw = data.raw.to_adata()[:, handler.own_features(name, data.raw.var)]
+    elif not is_first:
+        part.raw = None
+    if not is_first:
+        part.obs = data.obs[[]]
+        part.obsm = {}
+        part.obsp = {}
+        part.uns = {}
+    return part
 
 
 def read_streamed(path: Path) -> MuData:
@@ -85,7 +101,7 @@ def read_streamed(path: Path) -> MuData:
     return _read_elements(path, _lazy)
 
 
-def _read_elements(path: Path, read_matrix: Callable[[Any], Any]) -> MuData:
+def _read_elements(path: Path, read_matrix: _MatrixReader) -> MuData:
     with h5py.File(path.resolve(), "r") as file:
         order = file["mod"].attrs.get("mod-order", list(file["mod"]))
         parts = {name: AnnData(**_read_group(file["mod"][name], read_matrix)) for name in order}
@@ -95,20 +111,21 @@ def _read_elements(path: Path, read_matrix: Callable[[Any], Any]) -> MuData:
             if name in file
         }
     mdata = MuData(parts)
-    rows, columns = slots["obs"].index.get_indexer(mdata.obs_names), slots["var"].index
-    mdata.obs, mdata.uns = slots["obs"].reindex(mdata.obs_names), slots.get("uns", {})
+    rows = slots["obs"].index.get_indexer(mdata.obs_names)
+    mdata.obs = slots["obs"].reindex(mdata.obs_names)
+    mdata.uns = slots.get("uns", {})
     for name, table in slots.get("obsm", {}).items():
         mdata.obsm[name] = table.iloc[rows] if hasattr(table, "iloc") else table[rows]
     for name, graph in slots.get("obsp", {}).items():
         mdata.obsp[name] = graph[rows][:, rows]
-    if columns.equals(mdata.var_names):
+    if slots["var"].index.equals(mdata.var_names):
         mdata.var = slots["var"]
         mdata.varm.update(slots.get("varm", {}))
         mdata.varp.update(slots.get("varp", {}))
     return mdata
 
 
-def _read_group(group: h5py.Group, read_matrix: Callable[[Any], Any]) -> dict[str, Any]:
+def _read_group(group: h5py.Group, read_matrix: _MatrixReader) -> dict[str, object]:
     slots = {name: anndata.io.read_elem(group[name]) for name in group if name not in {"X", "layers", "raw"}}
     if "X" in group:
         slots["X"] = read_matrix(group["X"])
@@ -119,11 +136,10 @@ def _read_group(group: h5py.Group, read_matrix: Callable[[Any], Any]) -> dict[st
     return slots
 
 
-def _lazy(element: h5py.Group | h5py.Dataset) -> Any:
-    n, p = element.attrs["shape"] if isinstance(element, h5py.Group) else element.shape
+def _lazy(element: h5py.Group | h5py.Dataset) -> StoredMatrix:
+    n_rows, n_columns = element.attrs["shape"] if isinstance(element, h5py.Group) else element.shape
     if element.attrs.get("encoding-type") == "csc_matrix":  # It cannot be read by rows.
         return anndata.io.read_elem(element)
-    per_row = element["data"].shape[0] // max(n, 1) if isinstance(element, h5py.Group) else p
-    return anndata.experimental.read_elem_lazy(
-        element, chunks=(int(min(n, _CHUNK_ENTRIES // max(per_row, 1) + 1)), int(p))
-    )
+    per_row = element["data"].shape[0] // max(n_rows, 1) if isinstance(element, h5py.Group) else n_columns
+    chunk_rows = min(n_rows, _CHUNK_ENTRIES // max(per_row, 1) + 1)
+    return anndata.experimental.read_elem_lazy(element, chunks=(int(chunk_rows), int(n_columns)))

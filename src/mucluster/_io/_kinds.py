@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from .._math._linear import Block, column_moments, entries
-from .._prep._encoding import Encoding
+from .._space._encoding import Encoding
+from .._space._reduce import WIDEST_EMBEDDING
+from .._space._views import Kind
 
 _WORD = r"(?<![a-z])(?:sc|sn)?(?:{})s?(?![a-z])"
 _BY_NAME = {  # For modality names and 10x feature types. The first match counts.
@@ -31,8 +33,16 @@ _BY_FEATURES = {
 _ISOTYPE = (
     r"(?i)isotype|(?<![a-z])(?:control|ctrl)(?![a-z])|(?:mouse|rat|hamster)[-_. ]*igg|^[mr]?igg[-_. ]?(?:1|2[abc])"
 )
-_LARGEST_PANEL = 500
-_LARGEST_EMBEDDING = 128
+_NAME_SAMPLE = 200
+_MOST_NAMES = 0.8  # A set of hashtags or guides often has a few other rows, such as "unmapped".
+
+# What each kind looks like when its names do not tell.
+_DENSE = 0.9  # The share of values that are not zero. Only computed values reach this in a wide table.
+_SMALL_PANEL = 50  # Hardly any panel of genes is this small.
+_LARGEST_PANEL = 500  # The largest cocktails of antibodies have under 300.
+_PANEL_DENSITY = 0.7  # Antibodies have a background in every cell.
+_FEWEST_PEAKS = 5000
+_TOP_SHARE = 0.15  # Of the reads, in the top 1% of features. Genes are well above this, and peaks well below.
 
 
 def role_by_name(name: str) -> str | None:
@@ -42,32 +52,32 @@ def role_by_name(name: str) -> str | None:
 
 def role_by_features(feature_names: pd.Index) -> str | None:
     """Do the same from the names of most of the features."""
-    names = [str(name) for name in feature_names[:: len(feature_names) // 200 + 1]]
+    names = [str(name) for name in feature_names[:: len(feature_names) // _NAME_SAMPLE + 1]]
     for role, pattern in _BY_FEATURES.items():
-        if sum(bool(re.search(pattern, name)) for name in names) > 0.8 * len(names):
+        if sum(bool(re.search(pattern, name)) for name in names) > _MOST_NAMES * len(names):
             return role
     return None
 
 
-def detect_kind(hint: str | None, probe: Block, encoding: Encoding) -> str:
+def detect_kind(hint: Kind | None, probe: Block, encoding: Encoding) -> Kind:
     """Choose the kind from a sample of rows, and from the `hint` that names gave where the values allow it."""
-    n, p = probe.shape
-    values = entries(probe)
-    density = np.count_nonzero(values) / (n * p)
-    if not encoding.gives_counts and density > 0.9 and p <= _LARGEST_EMBEDDING:
+    n_cells, n_features = probe.shape
+    density = np.count_nonzero(entries(probe)) / (n_cells * n_features)
+    if not encoding.gives_counts and density > _DENSE and n_features <= WIDEST_EMBEDDING:
         return "adt" if hint == "adt" else "generic"  # Components or topics, whatever they were made from.
     if hint is not None:
         return hint
-    if encoding.form == "signed" or (encoding.form == "linear" and density > 0.9):
+    if encoding.form == "signed" or (encoding.form == "linear" and density > _DENSE):
         return "generic"
-    if p <= 50 or (p <= _LARGEST_PANEL and density > 0.7):
+    if n_features <= _SMALL_PANEL or (n_features <= _LARGEST_PANEL and density > _PANEL_DENSITY):
         return "adt"
     # Reads spread thinly and evenly over peaks, while a few genes take a large share of them.
-    totals = np.sort(column_moments(encoding.decode(probe))[0])
-    return "atac" if p >= 5000 and totals[-p // 100 :].sum() < 0.15 * totals.sum() else "rna"
+    means = np.sort(column_moments(encoding.decode(probe))[0])
+    is_even = means[-n_features // 100 :].sum() < _TOP_SHARE * means.sum()
+    return "atac" if n_features >= _FEWEST_PEAKS and is_even else "rna"
 
 
-def control_features(feature_names: pd.Index) -> np.ndarray:
+def control_features(feature_names: np.ndarray) -> np.ndarray:
     """Find the isotype controls and hashtags in an antibody panel."""
-    patterns = _ISOTYPE, _BY_FEATURES["hashtags"]
+    patterns = (_ISOTYPE, _BY_FEATURES["hashtags"])
     return np.array([any(re.search(pattern, str(name)) for pattern in patterns) for name in feature_names], bool)

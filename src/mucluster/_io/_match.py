@@ -1,60 +1,104 @@
-"""Find, in a query, the modalities and features that a stored model was fitted on."""
+"""Find, in a query, the modalities that a stored model was fitted on."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
-from .._prep._assay import KINDS, examples
-from ._choose import Choice, choose
-from ._sources import Data, Source, list_sources
-from ._stored import fit_arguments, fitted_features
+from .._checks import examples
+from .._space._fitted import FittedModality
+from .._space._views import KINDS, Modality, Views
+from ._cells import pair, read_batches
+from ._handler import DataHandler
+from ._matrices import read_modality
+from ._read import Reading
+from ._result import Result, Usage
+from ._selection import Names, Selection
 
-_FEWEST_FEATURES = 0.2
+_FEWEST_FEATURES = 0.2  # Of those that were fitted: four times what the ridge of a restricted reducer damps.
 
 
-def match_modalities(query: Data, record: Mapping[str, Any], layer: Any) -> dict[str, tuple[Choice, np.ndarray]]:
-    """Return, by the reference's names, the query's matrix and which of the reference's features it has."""
-    sources, reps, matches = list_sources(query), fit_arguments(record)["use_rep"], {}
-    free = dict(sources)
-    for name in record["model"]["order"]:
-        used, stored = record["modalities"][name], record["model"]["modalities"][name]
-        fitted = fitted_features(record["model"], name)
-        shares = {other: _share(source, used["kind"], fitted, reps.get(name)) for other, source in free.items()}
-        best = name if shares.get(name, 0) >= _FEWEST_FEATURES else max(shares, key=shares.__getitem__, default="")
-        if shares.get(best, 0) < _FEWEST_FEATURES:
-            continue
-        del free[best]
-        own_layer = layer if not isinstance(layer, str) or layer in {*sources[best].adata.layers, "X", "raw"} else None
-        (choice,), _ = choose(sources, {best: used["kind"]}, own_layer, {best: reps.get(name)}, None)
-        from_counts = used["transform"] != "none"
-        if used["kind"] in {"rna", "adt"} and choice.assay.encoding.gives_counts != from_counts:
-            raise ValueError(
-                f"Modality {best!r} holds {choice.assay.encoding.form} values, but the reference was fitted on "
-                f"{used['values']} values. Give both as counts, or both normalised in the same way."
-            )
-        matches[name] = choice.matching(stored["feature_names"])
+def read_query(handler: DataHandler, reference: Result, layer: Names | None, batch_key: str | None) -> Reading:
+    """Return the query's views, under the reference's names and with only the reference's features.
+
+    Without `batch_key`, the reference's own column is read if it names the same batches in the query.
+    """
+    handler.check_cell_names()
+    matches: dict[str, Modality] = {}
+    left_out = {}
+    for fitted in reference.model.space.modalities:
+        taken = {modality.name for modality in matches.values()}
+        free = [name for name in handler.names if name not in taken]
+        modality = _match(handler, free, fitted, reference.usage[fitted.name], layer)
+        if modality is None:
+            left_out[fitted.name] = "nothing in the query matches it"
+        else:
+            matches[fitted.name] = modality
     if not matches:
-        first = record["model"]["order"][0]
+        first = reference.model.space.modalities[0]
         raise ValueError(
             "The query shares too few features with the reference. They are matched by name, and the reference's "
-            f"{first!r} has {examples(record['model']['modalities'][first]['feature_names'])}."
+            f"{first.name!r} has {examples(first.feature_names)}."
         )
-    return matches
+    positions, paired = pair(handler, list(matches.values()))
+    batches, batch_names = _query_batches(handler, reference, batch_key, positions)
+    views = Views(
+        modalities=dict(zip(matches, paired, strict=True)),
+        cell_names=handler.data.obs_names[positions].to_numpy(dtype=object),
+        batches=batches,
+        batch_names=batch_names,
+    )
+    return Reading(views, positions, left_out)
 
 
-def _share(source: Source, kind: str, fitted: np.ndarray, rep: str | None) -> float:
-    """Return the share of the fitted features that a source offers."""
-    if source.adata.n_obs == 0:
+def _match(
+    handler: DataHandler, names: list[str], fitted: FittedModality, usage: Usage, layer: Names | None
+) -> Modality | None:
+    """Read the modality that has the fitted one's name and enough of its features, or else the one that has most."""
+    shares = {name: _share(handler, name, fitted, usage.representation) for name in names}
+    enough = [name for name in names if shares[name] >= _FEWEST_FEATURES]
+    if not enough:
+        return None
+    name = fitted.name if fitted.name in enough else max(enough, key=shares.__getitem__)
+    if isinstance(layer, str) and layer not in {*handler.adata(name).layers, "X", "raw"}:
+        layer = None
+    places = Selection(layer=layer, use_rep={name: usage.representation}).places(handler, [name])
+    modality = read_modality(handler, name, fitted.kind, places.get(name))
+    from_counts = fitted.reducer.normaliser.transform != "none"
+    if fitted.kind in {"rna", "adt"} and modality.encoding.gives_counts != from_counts:
+        raise ValueError(
+            f"Modality {name!r} holds {modality.encoding.form} values, but the reference was fitted on "
+            f"{usage.values} values. Give both as counts, or both normalised in the same way."
+        )
+    return modality.matching(fitted.feature_names)[0]
+
+
+def _share(handler: DataHandler, name: str, fitted: FittedModality, representation: str | None) -> float:
+    """Return the share of the fitted features that a modality offers."""
+    adata = handler.adata(name)
+    wanted = fitted.chosen_features
+    if adata.n_obs == 0:
         return 0.0
-    if rep is not None:
-        return float(rep in source.adata.obsm and source.adata.obsm[rep].shape[1] >= len(fitted))
-    if source.role in KINDS and kind not in {source.role, "generic"}:
+    if representation is not None:
+        return float(representation in adata.obsm and adata.obsm[representation].shape[1] >= len(wanted))
+    role = handler.role(name)
+    if role in KINDS and fitted.kind not in {role, "generic"}:
         return 0.0
-    if source.obsm_key is not None:
-        names = source.open(source.places()[0])[1]
+    if handler.is_in_obsm(name):
+        offered = handler.open(name, handler.places(name)[0])[1]
     else:
-        names = source.adata.var_names if source.adata.raw is None else source.adata.raw.var_names
-    return len(set(fitted).intersection(names)) / len(fitted)
+        offered = adata.var_names if adata.raw is None else adata.raw.var_names
+    return len(set(wanted).intersection(offered)) / len(wanted)
+
+
+def _query_batches(
+    handler: DataHandler, reference: Result, batch_key: str | None, positions: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    if batch_key is None and reference.options.batch_key is not None:
+        known = {name for fitted in reference.model.space.modalities for name in fitted.batches}
+        try:
+            batches, names = read_batches(handler, reference.options.batch_key, positions)
+        except (KeyError, ValueError):  # The query has no such batches, and was not asked to.
+            return read_batches(handler, None, positions)
+        if known.issuperset(names):
+            return batches, names
+    return read_batches(handler, batch_key, positions)

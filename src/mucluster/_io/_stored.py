@@ -1,86 +1,111 @@
-"""Read a stored result back."""
+"""Find a stored result in the user's object, and read it back."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from .._cluster._tree import Tree
-from .._prep._assay import examples
-from ._plain import from_plain
-from ._sources import Data
-
-FORMAT_VERSION = 1
-
-
-def _results(data: Data) -> dict[str, Mapping[str, Any]]:
-    return {name: x for name, x in data.uns.items() if isinstance(x, Mapping) and {"format_version", "method"} <= {*x}}
+from .._checks import examples
+from .._plnmfg._embedder import Factors, PlnmfgEmbedder
+from ._group import Group, damaged
+from ._handler import Data
+from ._migrate import migrate
+from ._result import Method, Result, hash_names
+from ._schema import FORMAT_VERSION, read_result
 
 
-def default_key(data: Data, method: str | None = None) -> str:
+@dataclass(frozen=True)
+class StoredResult:
+    """A result, with the slots that belong to it in the object as it is now."""
+
+    data: Data
+    key: str
+    result: Result
+
+    @classmethod
+    def find(cls, data: Data, key: str | None, method: Method | None = None) -> StoredResult:
+        """Read a fit, which must be by `method` if that is given."""
+        key = default_key(data, method) if key is None else key
+        if not is_record(data.uns.get(key)):
+            others = [name for name, record in data.uns.items() if is_record(record)]
+            advice = f"It has {examples(others, 10)}: pass one as `key`."
+            advice = advice if others else f"Run `mc.tl.{method or 'scunc'}` first."
+            raise KeyError(f"The object has no mucluster result named {key!r}. {advice}")
+        record = Group.of_result(key, data.uns[key])
+        version = record.count("format_version")
+        if version > FORMAT_VERSION:
+            raise ValueError(
+                f"Result {key!r} has format_version {version}, and this mucluster reads up to {FORMAT_VERSION}. "
+                "Upgrade mucluster."
+            )
+        made_by = record.text("method")
+        if made_by == "ingest":
+            raise ValueError(f"Result {key!r} was mapped from a reference. The tree and the model are in that one.")
+        if method not in {None, made_by}:
+            raise ValueError(f"Result {key!r} was made by {made_by}, and this needs one from {method}.")
+        return cls(data, key, read_result(migrate(record)))
+
+    @property
+    def factors(self) -> Factors:
+        """The factorisation, of a result that was found as one by PLNMFG."""
+        embedder = self.result.model.embedder
+        assert isinstance(embedder, PlnmfgEmbedder)
+        return embedder.factors
+
+    def column(self, suffix: str = "") -> pd.Series:
+        """Return the labels, or the column whose name has the given suffix."""
+        name = f"{self.key}{suffix}"
+        if name not in self.data.obs:
+            raise damaged(self.key, f"obs[{name!r}] is missing")
+        return self.data.obs[name]
+
+    def embedding(self) -> np.ndarray:
+        """Return the embedding, which is NaN for the cells that the result does not cover."""
+        return read_embedding(self.data, self.key)
+
+    def covered(self) -> np.ndarray:
+        """Tell which cells the result covers. Its labels cannot: the command line gives the others a label too."""
+        return np.isfinite(self.embedding()).all(1)
+
+    def leaves(self) -> np.ndarray:
+        """Return each cell's leaf of the tree, or -1 if it was not fitted."""
+        found = pd.Index(self.result.cell_hashes).get_indexer(hash_names(self.data.obs_names.to_numpy()))
+        is_fitted = found >= 0
+        covered = self.covered()
+        if (covered & ~is_fitted).any():
+            raise ValueError(f"Cells were renamed or added after {self.key!r} was fitted, so its tree has lost them.")
+        if (is_fitted & ~covered).any():
+            raise damaged(self.key, f"obsm['X_{self.key}'] has NaN or infinite values for fitted cells")
+        return np.where(is_fitted, self.result.leaves[found], -1)
+
+
+def is_record(value: object) -> bool:
+    """Tell whether an entry of uns is a result, even if it has lost a field."""
+    if not isinstance(value, Mapping):
+        return False
+    return {"format_version", "method", "modalities"} <= set(value) or {"tree", "model", "params"} <= set(value)
+
+
+def default_key(data: Data, method: Method | None = None) -> str:
     """Return the key of the object's only result, or else the tool's own name."""
-    names = [name for name, record in _results(data).items() if method in {None, record["method"]}]
-    return names[0] if len(names) == 1 else method or "scunc"
+    keys = [key for key, record in data.uns.items() if is_record(record) and method in {None, record.get("method")}]
+    return keys[0] if len(keys) == 1 else method or "scunc"
 
 
-def find_result(data: Data, key: str | None, method: str | None = None) -> tuple[str, Mapping[str, Any]]:
-    """Return the key and the record of a fit, which must be by `method` if that is given."""
-    fits, key = _results(data), default_key(data, method) if key is None else key
-    if key not in fits:
-        others = (
-            f"It has {examples(fits, 10)}: pass one as `key`." if fits else f"Run `mc.tl.{method or 'scunc'}` first."
-        )
-        raise KeyError(f"The object has no mucluster result named {key!r}. {others}")
-    record = fits[key]
-    if record["format_version"] > FORMAT_VERSION:
-        raise ValueError(
-            f"Result {key!r} has format_version {record['format_version']}, and this mucluster reads up to "
-            f"{FORMAT_VERSION}. Upgrade mucluster."
-        )
-    if record["method"] == "ingest":
-        raise ValueError(f"Result {key!r} was mapped from a reference. The tree and the model are in that reference.")
-    if method not in {None, record["method"]}:
-        raise ValueError(f"Result {key!r} was made by {record['method']}, and this needs one from {method}.")
-    return key, record
+def used_modalities(data: Data, key: str) -> list[str] | None:
+    """Return the modalities that a fit or a mapping used, or None if `key` names neither."""
+    if not is_record(data.uns.get(key)):
+        return None
+    return Group.of_result(key, data.uns[key]).group("modalities").names
 
 
-def hash_names(names: np.ndarray) -> np.ndarray:
-    """Return a number for each cell name, so that a stored tree finds its cells after they are reordered or subset."""
-    return pd.util.hash_array(names.astype(object), categorize=False)
-
-
-def clustered(data: Data, key: str) -> np.ndarray:
-    """Tell which cells a result covers. Its labels cannot: the command line gives the others a label too."""
-    return np.isfinite(np.asarray(data.obsm[f"X_{key}"])[:, 0])
-
-
-def read_tree(data: Data, key: str, record: Mapping[str, Any]) -> tuple[Tree, np.ndarray]:
-    """Return the tree, with the leaves of the cells that are still in the object, and those cells' positions."""
-    tree = from_plain(Tree, record["tree"])
-    found = pd.Index(record["tree"]["cells"]).get_indexer(hash_names(data.obs_names.to_numpy()))
-    cells = np.flatnonzero(found >= 0)
-    if len(cells) < clustered(data, key).sum():
-        raise ValueError(f"Cells were renamed or added after {key!r} was fitted, so its tree no longer finds them.")
-    return Tree(tree.leaves[found[cells]], tree.merges, tree.scores), cells
-
-
-def fit_arguments(record: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the arguments that make a tool read the same matrices as the stored fit did."""
-    used, models = record["modalities"], record["model"]["modalities"]
-    places = {name: entry["matrix"].partition("/") for name, entry in used.items()}
-    reps = {name: key for name, (slot, _, key) in places.items() if slot == "obsm" and used[name]["kind"] == "generic"}
-    return {
-        "modalities": {name: entry["kind"] for name, entry in used.items()},
-        "layer": {name: key or slot for name, (slot, _, key) in places.items() if slot != "obsm"},
-        "use_rep": reps,
-        "mask_var": {name: model["mask"] for name, model in models.items() if "mask" in model},
-    }
-
-
-def fitted_features(model: Mapping[str, Any], name: str) -> np.ndarray:
-    """Return the names of the features that a modality's model uses."""
-    modality = model["modalities"][name]
-    return modality["feature_names"][modality["reducer"]["normaliser"]["features"]]
+def read_embedding(data: Data, key: str) -> np.ndarray:
+    """Return the embedding of a fit or a mapping."""
+    if f"X_{key}" in data.obsm:
+        return np.asarray(data.obsm[f"X_{key}"])
+    if is_record(data.uns.get(key)):
+        raise damaged(key, f"obsm['X_{key}'] is missing")
+    raise KeyError(f"There is no 'X_{key}' in obsm. It has {list(data.obsm)}.")

@@ -2,123 +2,169 @@
 
 from __future__ import annotations
 
-import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from mudata import MuData
+from anndata import AnnData
 from scipy import sparse
 
 from .._cluster._graph import Graph
-from ._sources import Data, list_sources, tables
+from .._plnmfg._embedder import Programmes
+from .._space._cells import JointCells
+from .._space._views import Modality, find_features
+from ._handler import Data, DataHandler
+from ._stored import is_record
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
 class Slots:
-    """A result, with one row for each of `cells`."""
+    """What is to be written, with one row for each of `positions`."""
 
-    cells: np.ndarray
-    """Positions in the object's obs."""
+    positions: np.ndarray
+    """In the object's obs."""
     labels: pd.Categorical
-    columns: dict[str, Any] = field(default_factory=dict)
+    columns: Mapping[str, np.ndarray | pd.Categorical] = field(default_factory=dict)
     """More obs columns, by the suffix that follows the key."""
     embedding: np.ndarray | None = None
     graph: Graph | None = None
-    loadings: dict[str | None, np.ndarray] = field(default_factory=dict)
-    """By modality; None for an AnnData."""
-    record: dict[str, Any] = field(default_factory=dict)
+    loadings: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """By modality, with a row for each feature of its AnnData."""
+    record: Mapping[str, object] = field(default_factory=dict)
 
 
-def as_labels(numbers: np.ndarray, n_clusters: int) -> pd.Categorical:
+def as_labels(numbers: np.ndarray) -> pd.Categorical:
     """Make a categorical of strings from cluster numbers."""
-    return pd.Categorical.from_codes(numbers, pd.Index([str(i) for i in range(n_clusters)], dtype=object))
+    used, codes = np.unique(numbers, return_inverse=True)
+    return pd.Categorical.from_codes(codes, pd.Index([str(number) for number in used], dtype=object))
 
 
-def check_writable(data: Data, key: object, *, copy: bool) -> None:
+def var_positions(adata: AnnData, modality: Modality) -> np.ndarray:
+    """Return the row of `adata.var` for each of a modality's features, or -1 for one that only its raw has."""
+    if modality.place == "raw":
+        return find_features(adata.var_names.to_numpy(), modality.feature_names)
+    return modality.columns
+
+
+def spread_loadings(handler: DataHandler, cells: JointCells, programmes: Sequence[Programmes]) -> dict[str, np.ndarray]:
+    """Spread each modality's loadings over its var, with zeros for the features that were not used."""
+    tables: dict[str, np.ndarray] = {}
+    for fitted, own in zip(cells.modalities, programmes, strict=True):
+        modality = cells.views.modalities[fitted.name]
+        if modality.place.startswith("obsm"):
+            continue
+        adata = handler.adata(fitted.name)
+        rows = var_positions(adata, modality)[fitted.reducer.normaliser.features]
+        zeros = np.zeros((adata.n_vars, own.loadings.shape[1]), np.float32)
+        table = tables.setdefault(handler.owner(fitted.name), zeros)
+        table[rows[rows >= 0]] = own.loadings[rows >= 0]
+    return tables
+
+
+def check_writable(handler: DataHandler, key: object, *, copy: bool) -> None:
     """Refuse, before any work is done, a key or an object that the result could not be written to."""
-    list_sources(data)
     if not isinstance(key, str) or not key.strip(".") or "/" in key or key == "_index":
         raise ValueError(f"`key_added` must be a non-empty string without '/', not {key!r}.")
-    if key in tables(data):
+    if key in handler.tables:
         raise ValueError(f"`key_added` {key!r} is the name of a modality. Choose another.")
-    if data.is_view and not copy:
+    if handler.data.is_view and not copy:
         raise ValueError(
             "This object is a view of another, and writing to it would detach it. Pass `copy=True`, call `.copy()` "
             "first, or pass the whole object with `mask_obs`."
         )
-    if copy and data.isbacked:
+    if copy and handler.data.isbacked:
         raise ValueError("A backed object cannot be copied. Pass `copy=False`.")
 
 
-def write(data: Data, key: str, slots: Slots) -> None:
-    """Store a result under `key`, in place of an earlier one."""
-    n, cells = data.n_obs, slots.cells
-    row = np.full(n, -1)
-    row[cells] = np.arange(len(cells))
-    labels = slots.labels.take(row, allow_fill=True)
-    columns = {f"{key}_{name}": pd.api.extensions.take(x, row, allow_fill=True) for name, x in slots.columns.items()}
-    embedding = None if slots.embedding is None else pd.api.extensions.take(slots.embedding, row, allow_fill=True)
+def write(handler: DataHandler, key: str, slots: Slots, *, copy: bool) -> Data | None:
+    """Store a result under `key`, in place of an earlier one. With `copy`, store it in a copy and return that."""
+    if copy:
+        handler = DataHandler(handler.data.copy())
+    data = handler.data
+    rows = np.full(data.n_obs, -1)
+    rows[slots.positions] = np.arange(len(slots.positions))
+    labels = slots.labels.take(rows, allow_fill=True)
+    own_labels = {
+        name: labels.take(data.obs_names.get_indexer(adata.obs_names), allow_fill=True).remove_unused_categories()
+        for name, adata in handler.tables.items()
+    }
+    columns = {f"{key}_{suffix}": _take(values, rows) for suffix, values in slots.columns.items()}
+    embeddings = {} if slots.embedding is None else {f"X_{key}": _take(slots.embedding, rows)}
     graphs = {}
     if slots.graph is not None:
-        graphs[f"{key}_connectivities"] = _reindex(slots.graph.connectivities, cells, row)
-        graphs[f"{key}_distances"] = _reindex(slots.graph.distance_matrix(), cells, row)
-    own = {
-        name: labels.take(data.obs_names.get_indexer(a.obs_names), allow_fill=True) for name, a in tables(data).items()
-    }
+        graphs[f"{key}_connectivities"] = _reindex(slots.graph.connectivities, slots.positions, rows)
+        graphs[f"{key}_distances"] = _reindex(slots.graph.distance_matrix(), slots.positions, rows)
+    records = _records(key, slots, for_muon=bool(handler.tables))
 
-    _forget(data, key)
-    for name, adata in tables(data).items():
-        adata.obs = adata.obs.assign(**{key: own[name].remove_unused_categories()})
-        adata.uns.pop(f"{key}_colors", None)
-        adata.varm.pop(f"{key}_loadings", None)
-    for name, values in {key: labels, **columns}.items():
+    _forget(handler, key)
+    for name, adata in handler.tables.items():
+        adata.obs = adata.obs.assign(**{key: own_labels[name]})
+    data.obs[key] = labels
+    for name, values in columns.items():
         data.obs[name] = values
-    if embedding is not None:
-        data.obsm[f"X_{key}"] = embedding
+    data.obsm.update(embeddings)
     data.obsp.update(graphs)
-    for owner, loadings in slots.loadings.items():
-        (data if owner is None else data.mod[owner]).varm[f"{key}_loadings"] = loadings
-    if slots.record:
-        data.uns[key] = {**slots.record, "columns": np.array(list(slots.columns), dtype=object)}
-    if slots.graph is not None:
-        # scanpy reads `use_rep` as a string and muon as a mapping, so each gets a record of the same graph.
-        keys = {"connectivities_key": f"{key}_connectivities", "distances_key": f"{key}_distances"}
-        params = {"n_neighbors": slots.graph.n_neighbors, "method": "umap", "metric": "euclidean"}
-        data.uns[key] |= {**keys, "params": {**params, **data.uns[key]["params"], "use_rep": f"X_{key}"}}
-        if isinstance(data, MuData):
-            data.uns[f"{key}_muon"] = {**keys, "params": {**params, "use_rep": {}, "n_pcs": {}}}
+    for name, loadings in slots.loadings.items():
+        handler.adata(name).varm[f"{key}_loadings"] = loadings
+    data.uns.update(records)
+    return data if copy else None
 
 
-def _forget(data: Data, key: str) -> None:
+def _take(values: np.ndarray | pd.Categorical, rows: np.ndarray) -> np.ndarray | pd.Categorical:
+    return pd.api.extensions.take(values, rows, allow_fill=True)
+
+
+def _records(key: str, slots: Slots, *, for_muon: bool) -> dict[str, object]:
+    """Return the entries of uns: the result's record, which is also scanpy's record of its graph, and muon's."""
+    if not slots.record:
+        return {}
+    record = {**slots.record, "columns": np.array(list(slots.columns), dtype=object)}
+    if slots.graph is None:
+        return {key: record}
+    keys = {"connectivities_key": f"{key}_connectivities", "distances_key": f"{key}_distances"}
+    graph_params = {"n_neighbors": slots.graph.n_neighbors, "method": "jaccard", "metric": "euclidean"}
+    own_params = record["params"]
+    assert isinstance(own_params, Mapping)
+    # scanpy reads `use_rep` as a string and muon as a mapping, so each gets a record of the same graph.
+    records: dict[str, object] = {
+        key: record | keys | {"params": {**graph_params, **own_params, "use_rep": f"X_{key}"}}
+    }
+    if for_muon:
+        records[f"{key}_muon"] = {**keys, "params": {**graph_params, "use_rep": {}, "n_pcs": {}}}
+    return records
+
+
+def _forget(handler: DataHandler, key: str) -> None:
     """Remove what an earlier result under this key left behind."""
-    earlier = data.uns.get(key)
-    names = [*tables(data)]
-    stale = [f"{name}:{key}" for name in names]
-    if isinstance(earlier, dict) and "format_version" in earlier:
-        stale += [
-            f"{prefix}{key}_{suffix}" for suffix in earlier["columns"] for prefix in ("", *(f"{n}:" for n in names))
-        ]
-        for slot, pattern in (
-            (data.uns, "{}(_muon)?"),
-            (data.obsm, "X_{}(_umap)?"),
-            (data.obsp, "{}_(connectivities|distances)"),
-            (data.varm, "{}_loadings"),
+    data = handler.data
+    prefixes = [f"{name}:" for name in handler.tables]
+    stale = [f"{prefix}{key}" for prefix in prefixes]
+    if is_record(data.uns.get(key)):
+        suffixes = data.uns[key].get("columns", ())
+        stale += [f"{prefix}{key}_{suffix}" for suffix in suffixes for prefix in ("", *prefixes)]
+        for slot, names in (
+            (data.uns, [key, f"{key}_muon"]),
+            (data.obsm, [f"X_{key}", f"X_{key}_umap"]),
+            (data.obsp, [f"{key}_connectivities", f"{key}_distances"]),
+            (data.varm, [f"{key}_loadings"]),
         ):
-            for name in [name for name in slot if re.fullmatch(pattern.format(re.escape(key)), name)]:
-                del slot[name]
-    for owner in (data, *tables(data).values()):
+            for name in names:
+                slot.pop(name, None)
+    for owner in (data, *handler.tables.values()):
         if owner.obs.columns.isin(stale).any():
             owner.obs = owner.obs.drop(columns=stale, errors="ignore")
-    for name in (key, *(f"{name}:{key}" for name in names)):
-        data.uns.pop(f"{name}_colors", None)
+    for prefix in ("", *prefixes):
+        data.uns.pop(f"{prefix}{key}_colors", None)
+    for adata in handler.tables.values():
+        adata.uns.pop(f"{key}_colors", None)
+        adata.varm.pop(f"{key}_loadings", None)
 
 
-def _reindex(graph: sparse.csr_matrix, cells: np.ndarray, row: np.ndarray) -> sparse.csr_matrix:
+def _reindex(graph: sparse.csr_matrix, positions: np.ndarray, rows: np.ndarray) -> sparse.csr_matrix:
     """Move a graph of the clustered cells to the object's order. The other cells have no edges."""
-    indptr = np.append(graph.indptr, graph.indptr[-1])  # One more row, empty, for the others to take.
-    columns = cells.astype(graph.indices.dtype)[graph.indices]
-    moved = sparse.csr_matrix((graph.data, columns, indptr), (len(cells) + 1, len(row)))[row]
+    offsets = np.append(graph.indptr, graph.indptr[-1])  # One more row, empty, for the others to take.
+    columns = positions.astype(graph.indices.dtype)[graph.indices]
+    moved = sparse.csr_matrix((graph.data, columns, offsets), (len(positions) + 1, len(rows)))[rows]
     moved.sort_indices()
     return moved

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import torch
-from threadpoolctl import ThreadpoolController
+from numpy.typing import ArrayLike
 
-_thread_pools = cache(ThreadpoolController)
+Seed: TypeAlias = int | np.random.Generator | None
+
+TINY = 1e-20
+"""Keeps a divisor from being zero. It is far below any real value, and its inverse still fits in a float32."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Backend:
     rng: np.random.Generator
 
     @classmethod
-    def create(cls, device: str | torch.device = "cpu", rng: Any = 0) -> Backend:
+    def create(cls, device: str | torch.device = "cpu", rng: Seed = 0) -> Backend:
         """Validate the user's `device` and `rng`."""
         try:
             generator = np.random.default_rng(rng)
@@ -31,13 +31,17 @@ class Backend:
             raise ValueError(f"`rng` must be a non-negative integer, a numpy Generator or None, not {rng!r}.") from None
         return cls(_resolve(device), generator)
 
-    def tensor(self, array: Any) -> torch.Tensor:
+    def tensor(self, array: ArrayLike) -> torch.Tensor:
         """Put an array on the device as float32."""
         return torch.from_numpy(np.require(array, np.float32, ["C", "W"])).to(self.device)
 
-    def index(self, array: Any) -> torch.Tensor:
+    def index(self, array: ArrayLike) -> torch.Tensor:
         """Put an array of positions on the device."""
         return torch.from_numpy(np.require(array, np.int64, ["C", "W"])).to(self.device)
+
+    def identity(self, n: int) -> torch.Tensor:
+        """Return the identity matrix."""
+        return torch.eye(n, dtype=torch.float32, device=self.device)
 
     def normal(self, *shape: int) -> torch.Tensor:
         """Draw standard normal values."""
@@ -45,26 +49,18 @@ class Backend:
 
     def sample(self, n: int, at_most: int) -> np.ndarray:
         """Draw sorted positions below `n`, without replacement."""
-        return np.arange(n) if n <= at_most else np.sort(self.rng.choice(n, at_most, replace=False))
+        if n <= at_most:
+            return np.arange(n)
+        return np.sort(self.rng.choice(n, at_most, replace=False))
+
+    def sample_rows(self, points: torch.Tensor, at_most: int) -> torch.Tensor:
+        """Draw rows without replacement, in their order."""
+        return points[self.index(self.sample(len(points), at_most))]
 
 
 def host(tensor: torch.Tensor) -> np.ndarray:
     """Bring a tensor back as a numpy array."""
     return tensor.detach().cpu().numpy()
-
-
-@contextmanager
-def computing() -> Iterator[None]:
-    """Set up for a fit, whatever modes the caller is in, and restore them afterwards."""
-    # numpy's and scipy's own BLAS threads spin after each small product, on the cores that torch needs next.
-    blas = _thread_pools().select(prefix="libscipy_openblas")
-    try:
-        with blas.limit(limits=1), torch.inference_mode(False), torch.enable_grad():
-            yield
-    except torch.OutOfMemoryError as error:
-        raise MemoryError(
-            "The GPU ran out of memory. Free some of it, lower `max_cells`, or pass device='cpu'."
-        ) from error
 
 
 def _resolve(device: str | torch.device) -> torch.device:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -12,18 +12,53 @@ from torch.nn.functional import embedding_bag
 
 from ._backend import Backend
 
-Block: TypeAlias = Any
-"""Rows of float32 values on the host: a `csr_matrix` or an `ndarray`."""
+Block: TypeAlias = sparse.csr_matrix | np.ndarray
+"""Rows of float32 values on the host."""
+
+BLOCK_ENTRIES = 2**21
+"""The values in a block of work: 8 MiB, which stays in a processor's last cache."""
+BLOCK_ROWS = 2**15
+"""The rows in such a block, for a table of cells by clusters or by coordinates."""
+GPU_BLOCK_FACTOR = 32
+"""A GPU is faster on fewer, larger blocks."""
+
+# Subspace iteration (Halko et al. 2011). Counts have a flat spectrum, which needs more of both than is usual.
+_EXTRA_AXES = 18
+_POWER_STEPS = 6
+_LEAST_VARIANCE = 1e-6  # Relative to the first axis. Anything smaller is the rounding of float32.
 
 
 def dense(block: Block) -> np.ndarray:
     """Return a block as an array."""
-    return block.toarray() if sparse.issparse(block) else block
+    return block if isinstance(block, np.ndarray) else block.toarray()
 
 
 def entries(block: Block) -> np.ndarray:
     """Return a block's stored values."""
-    return block.data if sparse.issparse(block) else block
+    return block if isinstance(block, np.ndarray) else block.data
+
+
+def with_entries(block: sparse.csr_matrix, values: np.ndarray) -> sparse.csr_matrix:
+    """Return a sparse block that has other values in the same places."""
+    return sparse.csr_matrix((values, block.indices, block.indptr), block.shape)
+
+
+def with_columns(block: sparse.csr_matrix, columns: np.ndarray, width: int) -> sparse.csr_matrix:
+    """Move the columns of a sparse block to the given places in a wider one."""
+    return sparse.csr_matrix((block.data, columns[block.indices], block.indptr), (block.shape[0], width))
+
+
+def per_entry(block: sparse.csr_matrix, by_row: np.ndarray) -> np.ndarray:
+    """Repeat each row's value for each of its entries."""
+    return np.repeat(by_row, np.diff(block.indptr), axis=0)
+
+
+def row_sums(block: sparse.csr_matrix, values: np.ndarray) -> np.ndarray:
+    """Sum, by row, `values` that stand in the place of a block's entries."""
+    sums = np.zeros(block.shape[0], values.dtype)
+    filled = np.diff(block.indptr) > 0
+    sums[filled] = np.add.reduceat(values, block.indptr[:-1][filled])
+    return sums
 
 
 def stack(blocks: list[Block]) -> Block:
@@ -33,34 +68,42 @@ def stack(blocks: list[Block]) -> Block:
     return sparse.vstack(blocks, format="csr") if sparse.issparse(blocks[0]) else np.concatenate(blocks)
 
 
+def indicator(labels: np.ndarray, n_groups: int) -> sparse.csr_matrix:
+    """Return the sparse points x groups matrix that has a 1 for each point's group."""
+    ones = np.ones(len(labels), np.float32)
+    return sparse.csr_matrix((ones, labels, np.arange(len(labels) + 1)), (len(labels), n_groups))
+
+
 def column_moments(block: Block) -> tuple[np.ndarray, np.ndarray]:
     """Return each column's mean and variance."""
-    if not sparse.issparse(block):
+    if isinstance(block, np.ndarray):
         return block.mean(0, dtype=np.float64), block.var(0, dtype=np.float64)
-    n = block.shape[0]
-    squares = sparse.csr_matrix((block.data**2, block.indices, block.indptr), block.shape)
-    share = np.full(n, 1 / n, np.float32)
+    share = np.full(block.shape[0], 1 / block.shape[0], np.float32)
     mean = (share @ block).astype(np.float64)
-    return mean, np.maximum(share @ squares - mean**2, 0)
+    mean_square = share @ with_entries(block, block.data**2)
+    return mean, np.maximum(mean_square - mean**2, 0)
 
 
 class Operator:
     """A block on a device, to be multiplied with dense matrices. Sparse stays sparse."""
 
     def __init__(self, block: Block, backend: Backend) -> None:
-        self.block, self.backend = block, backend
+        self.block = block
+        self.backend = backend
         self.values = backend.tensor(entries(block))
-        if sparse.issparse(block):
+        if not isinstance(block, np.ndarray):
             self.columns = torch.from_numpy(block.indices).to(backend.device)
-            self.offsets = torch.from_numpy(block.indptr).to(self.columns)
+            self.offsets = torch.from_numpy(block.indptr).to(backend.device, self.columns.dtype)
 
     @cached_property
     def T(self) -> Operator | torch.Tensor:
         """The transpose."""
-        return Operator(self.block.T.tocsr(), self.backend) if sparse.issparse(self.block) else self.values.T
+        if isinstance(self.block, np.ndarray):
+            return self.values.T
+        return Operator(self.block.T.tocsr(), self.backend)
 
     def __matmul__(self, other: torch.Tensor) -> torch.Tensor:
-        if not sparse.issparse(self.block):
+        if isinstance(self.block, np.ndarray):
             return self.values @ other
         # A weighted bag of rows is a CSR product. It is faster than torch.sparse, and deterministic on CUDA.
         return embedding_bag(
@@ -75,23 +118,24 @@ class Operator:
 
 def principal_axes(block: Block, mean: np.ndarray, n_axes: int, backend: Backend) -> tuple[torch.Tensor, torch.Tensor]:
     """Return the leading axes (features x axes) of the centred block and their variances, by subspace iteration."""
-    n, p = block.shape
+    n_rows, n_columns = block.shape
+    if isinstance(block, np.ndarray):  # Centring first keeps float32 accurate when the mean dwarfs the spread.
+        block = block - mean.astype(np.float32)
+        mean = np.zeros_like(mean)
+    matrix = Operator(block, backend)
     centre = backend.tensor(mean)
-    if sparse.issparse(block):
-        matrix = Operator(block, backend)
-    else:  # Centring first keeps float32 accurate when the mean dwarfs the spread.
-        matrix, centre = Operator(block - mean.astype(np.float32), backend), centre * 0
-    width = n_axes + 18
-    if p <= 2 * width:
-        basis = torch.eye(p, dtype=torch.float32, device=backend.device)
+    width = n_axes + _EXTRA_AXES
+    if n_columns <= 2 * width:
+        basis = backend.identity(n_columns)
     else:
-        basis = backend.normal(p, width)
-        for _ in range(6):
+        basis = backend.normal(n_columns, width)
+        for _ in range(_POWER_STEPS):
             basis = torch.linalg.qr(matrix.T @ (matrix @ basis - centre @ basis)).Q
     scores = (matrix @ basis - centre @ basis).double()
-    variances, rotation = torch.linalg.eigh(scores.T @ scores / n)
-    variances, rotation = variances.flip(0)[:n_axes].float(), rotation.flip(1)[:, :n_axes].float()
-    rank = max(1, int((variances > 1e-6 * variances[0]).sum()))
-    axes = basis @ rotation[:, :rank]
+    variances, rotation = torch.linalg.eigh(scores.T @ scores / n_rows)
+    variances = variances.flip(0)[:n_axes].float()
+    rank = max(1, int((variances > _LEAST_VARIANCE * variances[0]).sum()))
+    axes = basis @ rotation.flip(1)[:, :rank].float()
     # An axis has no sign of its own; fixing one makes results repeat across input formats.
-    return axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign(), variances[:rank].clamp(min=0)
+    signs = axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()
+    return axes * signs, variances[:rank].clamp(min=0)

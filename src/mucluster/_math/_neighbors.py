@@ -7,13 +7,25 @@ import math
 import torch
 from torch.nn.functional import pad
 
-from ._backend import Backend
+from ._backend import TINY, Backend
 from ._kmeans import kmeans
+from ._linear import BLOCK_ENTRIES, GPU_BLOCK_FACTOR
 
-_FOLD = 16
-_EXACT_UP_TO = 12_000
+_FOLD = 16  # Columns whose minimum is taken before selecting: one AVX-512 register of float32.
+_FEWEST_ROWS = 16  # A thinner product wastes the processor's vector units.
+
+# The approximate search, an inverted file. These values find over 95% of the neighbours of clustered points.
+_EXACT_UP_TO = 12_000  # Three times `_CANDIDATES`: below that, building the lists costs more than it saves.
 _LIST_SIZE = 256
 _CANDIDATES = 4096
+_FEWEST_LISTS = 8
+_TRAINING_POINTS_PER_LIST = 24
+_TRAINING_STEPS = 4
+_LISTS_VOTED_FOR = 4
+_LONGEST_PROBE = 8  # In `_CANDIDATES`. Identical points all fall into one list, which must not cost n^2.
+_GPU_LIST_FACTOR = 8  # A GPU is faster on fewer, larger products.
+
+_JACCARD_ROWS = 256  # The membership table grows with the square of this.
 
 
 def nearest(queries: torch.Tensor, points: torch.Tensor, k: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -21,17 +33,21 @@ def nearest(queries: torch.Tensor, points: torch.Tensor, k: int) -> tuple[torch.
     centre = points.mean(0)
     points = points - centre
     # With a column of ones on the queries, one product gives |p|^2 - 2 q.p.
-    table = pad(torch.cat([-2 * points, points.square().sum(1, keepdim=True)], 1), (0, 0, 0, -len(points) % _FOLD))
+    table = torch.cat([-2 * points, points.square().sum(1, keepdim=True)], 1)
+    table = pad(table, (0, 0, 0, -len(points) % _FOLD))
     table[len(points) :, -1] = torch.finfo(table.dtype).max
-    rows = min(len(queries), max(16, (2**26 if queries.is_cuda else 2**21) // len(table)))
-    buffer = table.new_empty(rows, len(table))
+    budget = BLOCK_ENTRIES * (GPU_BLOCK_FACTOR if queries.is_cuda else 1)
+    n_rows = min(len(queries), max(_FEWEST_ROWS, budget // len(table)))
+    buffer = table.new_empty(n_rows, len(table))
     distances = table.new_empty(len(queries), k)
     positions = torch.empty_like(distances, dtype=torch.int64)
-    for start in range(0, len(queries), max(rows, 1)):
-        block = queries[start : start + rows] - centre
+    for start in range(0, len(queries), max(n_rows, 1)):
+        rows = slice(start, start + n_rows)
+        block = queries[rows] - centre
         scores = torch.mm(pad(block, (0, 1), value=1), table.T, out=buffer[: len(block)])
-        best, positions[start : start + rows] = _smallest(scores, k)
-        distances[start : start + rows] = best + block.square().sum(1, keepdim=True)
+        best, found = _smallest(scores, k)
+        distances[rows] = best + block.square().sum(1, keepdim=True)
+        positions[rows] = found
     return distances.clamp_(min=0).sqrt_(), positions
 
 
@@ -40,8 +56,10 @@ def _smallest(scores: torch.Tensor, k: int) -> tuple[torch.Tensor, torch.Tensor]
     n_groups = scores.shape[1] // _FOLD
     if n_groups < 2 * k:
         return scores.topk(k, largest=False)
-    groups = scores.view(len(scores), _FOLD, n_groups).amin(1).topk(k, largest=False, sorted=False).indices
-    columns = (groups[:, None, :] + n_groups * torch.arange(_FOLD, device=scores.device)[:, None]).flatten(1)
+    minima = scores.view(len(scores), _FOLD, n_groups).amin(1)
+    groups = minima.topk(k, largest=False, sorted=False).indices
+    offsets = n_groups * torch.arange(_FOLD, device=scores.device)
+    columns = (groups[:, None, :] + offsets[:, None]).flatten(1)
     best, which = scores.gather(1, columns).topk(k, largest=False)
     return best, columns.gather(1, which)
 
@@ -57,52 +75,68 @@ def neighbors(points: torch.Tensor, k: int, backend: Backend) -> tuple[torch.Ten
         distances, positions = _search_lists(points, k, backend)
     # Ties and rounding can put a point's twin before it, or push it out of its own list.
     own = torch.arange(len(points), device=points.device)
-    place = torch.where((found := positions == own[:, None]).any(1), found.byte().argmax(1), k - 1)
-    positions[own, place], distances[own, place] = positions[:, 0].clone(), distances[:, 0].clone()
-    positions[:, 0], distances[:, 0] = own, 0
+    is_own = positions == own[:, None]
+    place = torch.where(is_own.any(1), is_own.byte().argmax(1), k - 1)
+    positions[own, place] = positions[:, 0].clone()
+    distances[own, place] = distances[:, 0].clone()
+    positions[:, 0] = own
+    distances[:, 0] = 0
     return distances, positions
 
 
 def _search_lists(points: torch.Tensor, k: int, backend: Backend) -> tuple[torch.Tensor, torch.Tensor]:
     n = len(points)
-    scale = 8 if points.is_cuda else 1  # A GPU is faster on fewer, larger products.
-    n_lists = max(8, min(n // (_LIST_SIZE * scale), int(2 * math.sqrt(n))))
-    centres, _ = kmeans(points[backend.index(backend.sample(n, 24 * n_lists))], n_lists, backend, n_iter=4)
-    closest = nearest(points, centres, 4)[1]
-    order = closest[:, 0].argsort(stable=True)
-    sizes = torch.bincount(closest[:, 0], minlength=n_lists)
-    # A list probes itself, then the lists that its own points are most often close to, then the nearest others.
-    votes = torch.bincount((closest[:, :1] * n_lists + closest).flatten(), minlength=n_lists**2).view(n_lists, -1)
-    apart = torch.cdist(centres, centres)
-    priority = (votes / sizes.clamp(min=1) - 1e-6 * apart / apart.max().clamp(min=1e-30)).fill_diagonal_(math.inf)
-    ranking = priority.argsort(dim=1, descending=True, stable=True)
-    n_probed = (sizes[ranking].cumsum(1) < max(_CANDIDATES * scale, k)).sum(1) + 1
-    members = order.split(sizes.tolist())
+    scale = _GPU_LIST_FACTOR if points.is_cuda else 1
+    n_candidates = max(_CANDIDATES * scale, k)
+    n_lists = max(_FEWEST_LISTS, min(n // (_LIST_SIZE * scale), int(2 * math.sqrt(n))))
+    sample = backend.sample_rows(points, _TRAINING_POINTS_PER_LIST * n_lists)
+    centres = kmeans(sample, backend.sample_rows(sample, n_lists), _TRAINING_STEPS)[0]
+    nearest_lists = nearest(points, centres, _LISTS_VOTED_FOR)[1]
+    sizes = torch.bincount(nearest_lists[:, 0], minlength=n_lists)
+    members = nearest_lists[:, 0].argsort(stable=True).split(sizes.tolist())
+    ranking = _rank_lists(nearest_lists, centres, sizes)
+    n_probed = (sizes[ranking].cumsum(1) < n_candidates).sum(1) + 1
+
     distances = points.new_empty(n, k)
     positions = torch.empty_like(distances, dtype=torch.int64)
     for own, ranked, count in zip(members, ranking.cpu(), n_probed.tolist(), strict=True):
-        if len(own):
-            candidates = torch.cat([members[i] for i in ranked[:count].tolist()])[: 8 * max(_CANDIDATES * scale, k)]
-            distances[own], found = nearest(points[own], points.index_select(0, candidates), k)
-            positions[own] = candidates[found]
+        if not len(own):
+            continue
+        candidates = torch.cat([members[i] for i in ranked[:count].tolist()])[: _LONGEST_PROBE * n_candidates]
+        own_distances, found = nearest(points[own], points.index_select(0, candidates), k)
+        distances[own] = own_distances
+        positions[own] = candidates[found]
     return distances, positions
+
+
+def _rank_lists(nearest_lists: torch.Tensor, centres: torch.Tensor, sizes: torch.Tensor) -> torch.Tensor:
+    """Order the lists that each list probes: itself, those that its points are most often close to, the nearest."""
+    n_lists = len(centres)
+    ballots = nearest_lists[:, :1] * n_lists + nearest_lists
+    votes = torch.bincount(ballots.flatten(), minlength=n_lists**2).view(n_lists, -1)
+    apart = torch.cdist(centres, centres)
+    tie_break = 1e-6 * apart / apart.max().clamp(min=TINY)  # Less than one vote in any list.
+    priority = (votes / sizes.clamp(min=1) - tie_break).fill_diagonal_(math.inf)
+    return priority.argsort(dim=1, descending=True, stable=True)
 
 
 def jaccard(positions: torch.Tensor) -> torch.Tensor:
     """Return ``|N(i) & N(j)| / |N(i) | N(j)|`` for each point i and each j in its list N(i). scUNC's Eq. 6."""
     n, k = positions.shape
-    rows = 2048 if positions.is_cuda else 256
+    n_rows = _JACCARD_ROWS * (_GPU_LIST_FACTOR if positions.is_cuda else 1)
     compact = positions.int()
     slot = torch.zeros(n, dtype=torch.int32, device=positions.device)
     shared = torch.empty(n, k, dtype=torch.float32, device=positions.device)
-    for start in range(0, n, rows):
-        block = positions[start : start + rows]
+    for start in range(0, n, n_rows):
+        block = positions[start : start + n_rows]
         # Number this block's neighbours from 1, so that membership is a look-up in a small table.
-        flat = block.flatten()
-        slot[flat] = torch.arange(1, len(flat) + 1, dtype=torch.int32, device=block.device)
-        member = torch.zeros(len(block), len(flat) + 1, dtype=torch.uint8, device=block.device)
+        first = block.flatten()
+        slot[first] = torch.arange(1, len(first) + 1, dtype=torch.int32, device=block.device)
+        member = torch.zeros(len(block), len(first) + 1, dtype=torch.uint8, device=block.device)
         member.scatter_(1, slot[block].long(), 1)
-        second = slot.index_select(0, compact.index_select(0, flat).flatten()).view(len(block), -1)
-        shared[start : start + rows] = member.gather(1, second.long()).view(-1, k, k).sum(2, dtype=torch.int16)
-        slot[flat] = 0
+        second = compact.index_select(0, first).flatten()
+        second_slots = slot.index_select(0, second).view(len(block), -1)
+        is_shared = member.gather(1, second_slots.long()).view(-1, k, k)
+        shared[start : start + n_rows] = is_shared.sum(2, dtype=torch.int16)
+        slot[first] = 0
     return shared / (2 * k - shared)

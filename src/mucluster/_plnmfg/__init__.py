@@ -1,1 +1,1 @@
-"""PLNMFG: initialisation, updates, objective and loop."""
+"""PLNMFG as an `Embedder`: its starting values, updates, objective and loop."""

@@ -3,66 +3,78 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import torch
 from scipy import sparse
+from torch.nn.functional import pad
 
-from .._math._backend import Backend
-from .._math._linear import Block, Operator, entries
+from .._math._backend import Backend, host
+from .._math._linear import BLOCK_ENTRIES, GPU_BLOCK_FACTOR, Operator, entries
+from .._space._cells import Features
 
-_BLOCK_ENTRIES = 2**21
+_FEWEST_ROWS = 128  # A thinner block wastes the processor's vector units.
+_NEVER = 1e9  # A threshold that no value reaches, for cells that lack the modality: they have no dropouts.
+
+
+@dataclass(frozen=True)
+class _Observed:
+    """Some cells, with the rows (among those cells) and the columns of their non-zero entries."""
+
+    cells: torch.Tensor
+    rows: torch.Tensor
+    columns: torch.Tensor
 
 
 class Data:
-    """The matrix ``X = scale * (features + shifts @ axes')'``, in which the second term is the batch correction.
+    """The matrix ``X = scale * (observed + offsets @ basis')'``. It takes over the values of `features`.
 
     As in the paper, V is factors x cells. U is held transposed, factors x features, so both are updated by rows.
 
     Parameters
     ----------
     features
-        Normalised values, cells x features.
-    depth
-        Each cell's depth.
-    correction
-        The shifts (cells x components) and axes (features x components), if batches were corrected.
+        The normalised values of the training cells.
     penalty
         eta, in units of the typical non-zero value. None switches the imputation off.
     """
 
-    def __init__(
-        self,
-        features: Block,
-        depth: np.ndarray,
-        correction: tuple[torch.Tensor, torch.Tensor] | None,
-        penalty: float | None,
-        backend: Backend,
-    ) -> None:
-        (n, p), values = features.shape, entries(features)
-        self.backend, self.signed = backend, bool(values.min() < 0)
-        self.scale = float(np.sqrt(n / np.square(values).sum(dtype=np.float64)))
+    def __init__(self, features: Features, penalty: float | None, backend: Backend) -> None:
+        values = entries(features.observed)
+        n_measured = int(features.measured.sum())
+        n_observed = np.count_nonzero(values)
+        self.backend = backend
+        self.signed = bool(values.min(initial=0) < 0)
+        self.scale = float(np.sqrt(n_measured / np.square(values).sum(dtype=np.float64))) if n_observed else 1.0
         """Gives cells unit mean squared length, so that neither the width nor the units of a modality matter."""
         values *= np.float32(self.scale)
-        self.operator = Operator(features, backend)
-        n_observed = np.count_nonzero(values)
-        self.imputes = penalty is not None and not self.signed and n_observed < n * p
-        self.unit_threshold = (penalty or 0.0) / 2 * float(np.sqrt(n / n_observed) / np.median(depth))
-        self.thresholds = backend.tensor(self.unit_threshold * depth)
-        """``eta u_j / 2`` for each cell j."""
-        shifts, self.axes = correction or (self.thresholds.new_zeros(n, 0), self.thresholds.new_zeros(p, 0))
-        self.shifts = shifts * self.scale
-        self.energy = float(n)
-        if correction is not None:
-            overlap = 2 * (self.operator @ self.axes) + self.shifts @ (self.axes.T @ self.axes)
-            self.energy += float((self.shifts * overlap).sum())
+        self.operator = Operator(features.observed, backend)
+        self.offsets = features.offsets * self.scale
+        self.basis = features.basis
+
+        has_zeros = n_observed < n_measured * features.observed.shape[1]
+        self.imputes = penalty is not None and not self.signed and has_zeros
+        self.unit_threshold = 0.0
+        """``eta u / 2`` for a cell of depth 1."""
+        if penalty is not None and n_observed:
+            typical_value = np.sqrt(n_measured / n_observed)
+            self.unit_threshold = float(penalty / 2 * typical_value / np.median(features.depth))
+        thresholds = np.full(len(features.measured), _NEVER)
+        thresholds[features.measured] = self.unit_threshold * features.depth
+        self.thresholds = backend.tensor(thresholds)
+
+        self.sum_of_squares = float(n_measured)
+        if self.basis.shape[1]:
+            overlap = 2 * (self.operator @ self.basis) + self.offsets @ (self.basis.T @ self.basis)
+            self.sum_of_squares += float((self.offsets * overlap).sum())
 
     def for_factors(self, u: torch.Tensor, v: torch.Tensor) -> tuple[torch.Tensor, float]:
         """Return ``U' (X + S)``, and ``|X + S - U V|^2 + eta sum_j u_j |S_j|_1``, with S at its optimum."""
-        cross = self.operator @ u.T + self.shifts @ (u @ self.axes).T
+        cross = self.operator @ u.T + self.offsets @ (u @ self.basis).T
         cross = cross.T.contiguous()
-        error = self.energy + (torch.addmm(cross, u @ u.T, v, beta=-2) * v).sum(dtype=torch.float64)
+        error = self.sum_of_squares + (torch.addmm(cross, u @ u.T, v, beta=-2) * v).sum(dtype=torch.float64)
         for cells, features, s in self.imputed(u, v):
             cross.index_add_(1, cells, u[:, features] @ s)
             error -= torch.dot(s.flatten(), s.flatten())  # What soft-thresholding saves, net of its penalty.
@@ -70,40 +82,46 @@ class Data:
 
     def for_loadings(self, u: torch.Tensor | None, v: torch.Tensor) -> torch.Tensor:
         """Return ``V (X + S)'``, with S at its optimum for `u`, or zero before there are loadings."""
-        cross = self.operator.T @ v.T + self.axes @ (v @ self.shifts).T
-        for cells, features, s in () if u is None else self.imputed(u, v):
-            cross[features] += s @ v[:, cells].T
+        cross = self.operator.T @ v.T + self.basis @ (v @ self.offsets).T
+        if u is not None:
+            for cells, features, s in self.imputed(u, v):
+                cross[features] += s @ v[:, cells].T
         return cross.T.contiguous()
 
     def imputed(self, u: torch.Tensor, v: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]:
         """Yield blocks of S as (cells, features, values): ``max(U V - X - eta u / 2, 0)`` at unobserved entries."""
         if not self.imputes:
             return
-        left = torch.cat([v.T, -self.shifts, -self.thresholds[:, None]], 1)
-        right = torch.cat([u.T, self.axes, torch.ones_like(u[:1].T)], 1)
-        parts = torch.cat([right.clamp(min=0), right.clamp(max=0)], 1)
-        for cells, rows, columns in self._observed:
-            block = left[cells]
+        # At an unobserved entry, all three terms are one product of a row for the cell and a row for the feature.
+        by_cell = torch.cat([v.T, -self.offsets, -self.thresholds[:, None]], 1)
+        by_feature = torch.cat([u.T, self.basis, torch.ones_like(u[:1].T)], 1)
+        by_sign = torch.cat([by_feature.clamp(min=0), by_feature.clamp(max=0)], 1)
+        for observed in self._observed:
+            block = by_cell[observed.cells]
             # Skip the features that even the most favourable mix of these cells could not lift over the threshold.
-            features = (parts @ torch.cat([block.amax(0), block.amin(0)]) > 0).nonzero().flatten()
+            highest = by_sign @ torch.cat([block.amax(0), block.amin(0)])
+            features = (highest > 0).nonzero().flatten()
             if not len(features):
                 continue
-            place = torch.full((len(right),), len(features), dtype=torch.int32, device=u.device)
-            place[features] = torch.arange(len(features), dtype=torch.int32, device=u.device)
-            s = torch.nn.functional.pad(right[features], (0, 0, 0, 1)) @ block.T  # The last row stands for the rest.
-            observed = torch.add(rows, place.index_select(0, columns), alpha=len(cells))
-            s.view(-1).scatter_(0, observed.long(), 0)
-            yield cells, features, s[:-1].clamp_(min=0)
+            s = pad(by_feature[features], (0, 0, 0, 1)) @ block.T  # The last row stands for the skipped features.
+            row_of_feature = torch.full((len(by_feature),), len(features), dtype=torch.int32, device=u.device)
+            row_of_feature[features] = torch.arange(len(features), dtype=torch.int32, device=u.device)
+            places = torch.add(observed.rows, row_of_feature.index_select(0, observed.columns), alpha=len(block))
+            s.view(-1).scatter_(0, places.long(), 0)
+            yield observed.cells, features, s[:-1].clamp_(min=0)
 
     @cached_property
-    def _observed(self) -> list[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]:
-        """Blocks of cells of similar depth, each with the rows and columns of its non-zero entries."""
-        features = self.operator.block
-        (n, p), blocks = features.shape, []
-        budget = _BLOCK_ENTRIES * (32 if self.thresholds.is_cuda else 1)
-        order = np.argsort(self.thresholds.cpu().numpy(), kind="stable")
-        for cells in np.array_split(order, min(n // 128 + 1, max(2, n * p // budget))):
-            block = sparse.coo_matrix(features[cells])
-            where = (torch.from_numpy(index).to(self.backend.device) for index in (block.row, block.col))
-            blocks.append((self.backend.index(cells), next(where), next(where)))
+    def _observed(self) -> list[_Observed]:
+        """Blocks of cells of similar depth, so that whole blocks of deep cells have little to impute."""
+        values = self.operator.block
+        n_cells, n_features = values.shape
+        device = self.backend.device
+        budget = BLOCK_ENTRIES * (GPU_BLOCK_FACTOR if self.thresholds.is_cuda else 1)
+        n_blocks = min(n_cells // _FEWEST_ROWS + 1, max(2, n_cells * n_features // budget))
+        blocks = []
+        for cells in np.array_split(np.argsort(host(self.thresholds), kind="stable"), n_blocks):
+            block = sparse.coo_matrix(values[cells])
+            rows = torch.from_numpy(block.row).to(device)
+            columns = torch.from_numpy(block.col).to(device)
+            blocks.append(_Observed(self.backend.index(cells), rows, columns))
         return blocks

@@ -1,42 +1,43 @@
-"""The parameters of PLNMFG, and its presets."""
+"""The parameters of PLNMFG's factorisation."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Literal
+
+from .._checks import check_count, check_flag, check_number
+
+_SPARE_FACTORS = 5  # Beyond one for each cluster, for what varies within the clusters.
 
 
-@dataclass(frozen=True)
-class Settings:
-    """See :func:`mucluster.tl.plnmfg` for the meaning of each. An `n_factors` of 0 means automatic."""
+@dataclass(frozen=True, kw_only=True)
+class PlnmfgSettings:
+    """See :func:`mucluster.tl.plnmfg` for the meaning of each."""
 
-    n_factors: int = 0
-    impute: bool = True
-    imputation_penalty: float = 1.0
-    pseudo_label_weight: float = 0.02
-    adaptive_weights: bool = True
-    weight_exponent: float = 5.0
-    centroid_weight: float = 0.1
-    graph_weight: float = 0.5
-    max_iter: int = 100
-    tol: float = 1e-3
-    n_neighbors: int = 20
-    resolution: float = 3.0
-    flavor: str = "igraph"
-    merge_rule: str = "evidence"
-    merge_threshold: float = 0.5
-    max_cells: int = 15_000
+    n_factors: int | Literal["auto"]
+    impute: bool
+    imputation_penalty: float
+    pseudo_label_weight: float
+    adaptive_weights: bool
+    weight_exponent: float
+    centroid_weight: float
+    graph_weight: float
+    max_iter: int
+    tol: float
 
+    def __post_init__(self) -> None:
+        if self.n_factors != "auto":
+            check_count("n_factors", self.n_factors, above=None)
+        check_flag("impute", self.impute)
+        check_number("imputation_penalty", self.imputation_penalty)
+        check_number("pseudo_label_weight", self.pseudo_label_weight)
+        check_flag("adaptive_weights", self.adaptive_weights)
+        check_number("weight_exponent", self.weight_exponent, above=1)
+        check_number("centroid_weight", self.centroid_weight)
+        check_number("graph_weight", self.graph_weight)
+        check_count("max_iter", self.max_iter)
+        check_number("tol", self.tol)
 
-PRESETS = {
-    "default": Settings(),
-    "paper": replace(
-        Settings(),
-        n_factors=40,
-        imputation_penalty=0.0,
-        pseudo_label_weight=0.001,
-        centroid_weight=0.01,
-        graph_weight=1.0,
-        n_neighbors=5,
-        max_iter=20,
-    ),
-}
+    def factors_for(self, n_clusters: int) -> int:
+        """Return the number of factors to fit."""
+        return n_clusters + _SPARE_FACTORS if self.n_factors in {"auto", 0} else int(self.n_factors)

@@ -6,11 +6,12 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
+from torch.nn.functional import normalize
 
 from .._math._backend import Backend, host
 from .._math._kmeans import group_means, kmeans
 from ._data import Data
-from ._settings import Settings
+from ._settings import PlnmfgSettings
 from ._updates import (
     RIDGE,
     Laplacian,
@@ -21,6 +22,9 @@ from ._updates import (
     solve,
     update_memberships,
 )
+
+_SWEEPS = 2  # A sweep costs far less than the product with the data that it reuses (Gillis and Glineur 2012).
+_ROUNDING = 1e-6  # Of the data's sum of squares: the objective is a difference of float32 sums of that size.
 
 
 class Factorisation:
@@ -46,16 +50,25 @@ class Factorisation:
         laplacian: Laplacian,
         v: torch.Tensor,
         g: torch.Tensor,
-        settings: Settings,
+        settings: PlnmfgSettings,
     ) -> None:
-        self.data, self.y, self.priors, self.laplacian, self.settings = data, y, priors, laplacian, settings
-        self.v, self.g, self.a = v, g, priors
+        self.data = data
+        self.y = y
+        self.priors = priors
+        self.laplacian = laplacian
+        self.settings = settings
+        self.n_cells = v.shape[1]
+        self.v = v
+        self.g = g
+        self.a = priors
         gram = v @ v.T
-        self.u = [solve(gram, x.for_loadings(None, v)) for x in data]
-        self.u = [u if x.signed else u.clamp(min=0) for x, u in zip(data, self.u, strict=True)]
+        self.u = []
+        for x in data:
+            u = solve(gram, x.for_loadings(None, v))
+            self.u.append(u if x.signed else u.clamp(min=0))
         self.q = [solve(gram, v @ labels.T) for labels in y]
         self.c = solve(g @ g.T, g @ v.T).clamp(min=0).T
-        self.history: dict[str, list[float]] = {"objective": []}
+        self.objective: list[float] = []
         self._cluster_error = cluster_error(v, self.c, g, laplacian, settings.centroid_weight, settings.graph_weight)
         self._measure()
 
@@ -64,34 +77,39 @@ class Factorisation:
         """The factor on each modality's error."""
         return effective_weights(self.a, self.priors, self.settings.weight_exponent).tolist()
 
-    def _measure(self) -> None:
-        """Bring S and the weights a to their optimum, and record the objective."""
-        crosses, errors = zip(*(x.for_factors(u, self.v) for x, u in zip(self.data, self.u, strict=True)), strict=True)
-        misfits = [float((y - q.T @ self.v).square_().sum()) for y, q in zip(self.y, self.q, strict=True)]
-        brackets = np.array(errors) + self.settings.pseudo_label_weight * np.array(misfits)
-        brackets += (n := self.v.shape[1])
-        if self.settings.adaptive_weights:
-            self.a = modality_weights(brackets, self.priors, self.settings.weight_exponent)
-        self._crosses = crosses
-        total = brackets @ self.weights - n + self._cluster_error + RIDGE * float(self.v.square().sum())
-        self.history["objective"].append(float(total))
+    def run(self, tick: Callable[[], object]) -> bool:
+        """Iterate until the objective falls by less than ``tol * n``. Return whether that happened in time.
+
+        An objective that rises has not converged.
+        """
+        for _ in range(self.settings.max_iter):
+            self.update_factors()
+            self.update_loadings()
+            self.update_clusters()
+            self._measure()
+            tick()
+            fall = (self.objective[-2] - self.objective[-1]) / self.n_cells
+            if -_ROUNDING <= fall <= self.settings.tol:
+                return True
+        return False
 
     def update_factors(self) -> None:
         """Update V."""
-        delta, beta = self.settings.pseudo_label_weight, self.settings.centroid_weight
+        delta = self.settings.pseudo_label_weight
+        beta = self.settings.centroid_weight
         gram = (beta + RIDGE) * torch.eye(len(self.v), dtype=self.v.dtype, device=self.v.device)
         cross = beta * self.c @ self.g
         for weight, u, q, y, ux in zip(self.weights, self.u, self.q, self.y, self._crosses, strict=True):
             gram += weight * (u @ u.T + delta * q @ q.T)
             cross += weight * torch.addmm(ux, q, y, alpha=delta)
-        self.v = descend(self.v, gram, cross, sweeps=2)
+        self.v = descend(self.v, gram, cross, _SWEEPS)
 
     def update_loadings(self) -> None:
         """Update S, then each U_i and Q_i."""
         gram = self.v @ self.v.T
         for i, (x, y) in enumerate(zip(self.data, self.y, strict=True)):
             cross = x.for_loadings(self.u[i], self.v)
-            self.u[i] = solve(gram, cross) if x.signed else descend(self.u[i], gram, cross, sweeps=2)
+            self.u[i] = solve(gram, cross) if x.signed else descend(self.u[i], gram, cross, _SWEEPS)
             self.q[i] = solve(gram, self.v @ y.T)
 
     def update_clusters(self) -> None:
@@ -101,24 +119,27 @@ class Factorisation:
             self.v, c, self.g, self.laplacian, self.settings.centroid_weight, self.settings.graph_weight
         )
 
-    def run(self, tick: Callable[[], object]) -> bool:
-        """Iterate until the objective falls by less than ``tol * n``. Return whether that happened in time."""
-        for _ in range(self.settings.max_iter):
-            self.update_factors()
-            self.update_loadings()
-            self.update_clusters()
-            self._measure()
-            tick()
-            before, after = self.history["objective"][-2:]
-            if before - after <= self.settings.tol * self.v.shape[1]:
-                return True
-        return False
-
     def labels(self, start: np.ndarray, backend: Backend) -> np.ndarray:
         """Run k-means on the columns of G, from the partition that G started as.
 
         Rows of unit length make a small cluster's entries large, so each cell's memberships are first made shares.
         """
         groups = backend.index(start)
-        shares = torch.nn.functional.normalize(self.g.T * torch.bincount(groups).sqrt(), p=1, dim=1).contiguous()
-        return host(kmeans(shares, group_means(shares, groups, len(self.g))[0], backend, n_iter=1)[1])
+        sizes = torch.bincount(groups).float()
+        shares = normalize(self.g.T * sizes.sqrt(), p=1, dim=1).contiguous()
+        centres = group_means(shares, groups, len(self.g))[0]
+        return host(kmeans(shares, centres, n_iter=1)[1])
+
+    def _measure(self) -> None:
+        """Bring S and the weights a to their optimum, and record the objective."""
+        self._crosses = []
+        brackets = np.zeros(len(self.data))
+        for i, x in enumerate(self.data):
+            cross, error = x.for_factors(self.u[i], self.v)
+            misfit = float((self.y[i] - self.q[i].T @ self.v).square_().sum())
+            brackets[i] = self.n_cells + error + self.settings.pseudo_label_weight * misfit
+            self._crosses.append(cross)
+        if self.settings.adaptive_weights:
+            self.a = modality_weights(brackets, self.priors, self.settings.weight_exponent)
+        ridge = RIDGE * float(self.v.square().sum())
+        self.objective.append(float(brackets @ self.weights - self.n_cells + self._cluster_error + ridge))

@@ -7,15 +7,23 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from .._math._backend import TINY
 from .._math._linear import Operator
 
 RIDGE = 1e-4
+"""On V, as in the authors' code."""
+
+_FLOOR = 1e-12  # Its square is still a normal float32. Subnormal numbers are slow.
+_ROUNDING = 1e-6  # Of float32: smaller eigenvalues of a Gram matrix mean nothing.
+_STEP_LENGTHS = (1, 0.25)
 
 
 def descend(w: torch.Tensor, gram: torch.Tensor, cross: torch.Tensor, sweeps: int = 1) -> torch.Tensor:
     """Lower ``tr(W' gram W) - 2 tr(W' cross)`` over ``W >= 0`` by solving for each row in turn (HALS)."""
-    w, diagonal = w.clone(), gram.diagonal().clamp(min=1e-12)[:, None]
-    coupling, target = (-gram / diagonal).fill_diagonal_(0), cross / diagonal
+    w = w.clone()
+    diagonal = gram.diagonal().clamp(min=_FLOOR)[:, None]
+    coupling = (-gram / diagonal).fill_diagonal_(0)
+    target = cross / diagonal
     for _ in range(sweeps):
         for row, links, goal in zip(w.split(1), coupling.split(1), target.split(1), strict=True):
             torch.clamp(torch.addmm(goal, links, w), min=0, out=row)
@@ -24,7 +32,7 @@ def descend(w: torch.Tensor, gram: torch.Tensor, cross: torch.Tensor, sweeps: in
 
 def solve(gram: torch.Tensor, cross: torch.Tensor) -> torch.Tensor:
     """Minimise ``tr(W' gram W) - 2 tr(W' cross)`` over all W."""
-    return torch.linalg.pinv(gram.double(), rtol=1e-6, hermitian=True).to(cross.dtype) @ cross
+    return torch.linalg.pinv(gram.double(), rtol=_ROUNDING, hermitian=True).to(cross.dtype) @ cross
 
 
 def modality_weights(errors: np.ndarray, priors: np.ndarray, exponent: float) -> np.ndarray:
@@ -32,13 +40,14 @@ def modality_weights(errors: np.ndarray, priors: np.ndarray, exponent: float) ->
 
     That is ``a_i ~ w_i J_i^(1 / (1 - gamma))``. With equal priors w it is the paper's update.
     """
-    weights = priors * (np.maximum(errors, 1e-12) / max(errors.min(), 1e-12)) ** (1 / (1 - exponent))
+    errors = np.maximum(errors, TINY)
+    weights = priors * (errors / errors.min()) ** (1 / (1 - exponent))
     return weights / weights.sum()
 
 
 def effective_weights(weights: np.ndarray, priors: np.ndarray, exponent: float) -> np.ndarray:
     """Return ``w_i (a_i / w_i)^gamma``, the factor on each modality's error."""
-    return priors * (weights / np.maximum(priors, 1e-30)) ** exponent
+    return priors * (weights / np.maximum(priors, TINY)) ** exponent
 
 
 @dataclass(frozen=True)
@@ -71,8 +80,8 @@ def multiplicative_step(
     """Return ``G * (beta C'V + epsilon G A) / (beta C'C G + epsilon G D)``."""
     gain = beta * c.T @ v + epsilon * laplacian.neighbor_sums(g)
     cost = beta * (c.T @ c) @ g + epsilon * g * laplacian.degrees
-    # The floor keeps a membership able to grow again, and out of the slow subnormal range.
-    return torch.where(cost > 0, g * gain / cost, g).clamp_(min=1e-12)
+    # The floor keeps a membership able to grow again.
+    return torch.where(cost > 0, g * gain / cost, g).clamp_(min=_FLOOR)
 
 
 def update_memberships(
@@ -84,10 +93,12 @@ def update_memberships(
     """
     before = cluster_error(v, c, g, laplacian, beta, epsilon)
     proposal = multiplicative_step(v, c, g, laplacian, beta, epsilon)
-    for length in (1, 0.25):
+    for length in _STEP_LENGTHS:
         step = torch.lerp(g, proposal, length)
         norms = step.norm(dim=1)
-        new_c, new_g = c * norms, step / norms[:, None]
-        if (after := cluster_error(v, new_c, new_g, laplacian, beta, epsilon)) <= before:
+        new_c = c * norms
+        new_g = step / norms[:, None]
+        after = cluster_error(v, new_c, new_g, laplacian, beta, epsilon)
+        if after <= before:
             return new_c, new_g, after
     return c, g, before

@@ -1,1 +1,1 @@
-"""scUNC: the fusion network, its losses and its training loop."""
+"""scUNC as an `Embedder`: the fusion network, its losses and its training."""

@@ -2,57 +2,64 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TypeAlias
 
 import numpy as np
 import torch
 
-from .._math._backend import Backend
-from .._math._linear import Block, dense
-from .._prep._space import Space
+from .._math._backend import TINY, Backend, host
+from .._math._linear import dense
+from .._space._cells import JointCells
+from ._settings import InputFeatures
 
-
-class Inputs(Protocol):
-    """Rows of network input for some cells."""
-
-    def __call__(self, rows: np.ndarray) -> torch.Tensor:
-        """Return the given rows, dense and on the device."""
+Inputs: TypeAlias = Callable[[np.ndarray], torch.Tensor]
+"""Gives rows of network input for some cells, dense and on the device."""
 
 
 @dataclass(frozen=True)
 class Scaling:
     """A fitted ``(x - offset) * factor`` from the chosen kind of features to the network's input."""
 
-    features: str
-    widths: np.ndarray
+    features: InputFeatures
+    widths: list[int]
     offset: np.ndarray
     factor: np.ndarray
 
     @classmethod
-    def fit(cls, space: Space, features: str, backend: Backend) -> Scaling:
-        """Scale the joint space to unit mean variance, or each feature to the range from 0 to 1."""
-        if features == "reduced":
-            core = space.joint[backend.index(space.core)]
-            offset, spread = core.mean(0).cpu().numpy(), float(core.var(0).mean().sqrt()) + 1e-20
-            return cls(features, np.array(space.widths), offset, np.full_like(offset, 1 / spread))
-        blocks = [modality.features(space.core)[0] for modality in space.modalities]
-        low, high = (np.concatenate([dense(getattr(x, end)(0)).ravel() for x in blocks]) for end in ("min", "max"))
-        return cls(features, np.array([x.shape[1] for x in blocks]), low, 1 / np.where(high > low, high - low, 1))
+    def fit(cls, cells: JointCells, features: InputFeatures, backend: Backend) -> Scaling:
+        """Scale the joint space to unit mean variance, or each feature to the range from 0 to 1.
 
-    def inputs(self, space: Space, cells: np.ndarray, backend: Backend) -> Inputs:
-        """Prepare the input of some cells. Sparse features stay sparse until a few rows are asked for."""
-        offset, factor = backend.tensor(self.offset), backend.tensor(self.factor)
+        The joint space is already weighted. Features get their modality's weight here, and equal weights change none.
+        """
+        if features == "reduced":
+            offset = host(cells.joint.mean(0))
+            spread = float(cells.joint.var(0).mean().sqrt()) + TINY
+            return cls(features, cells.widths, offset, np.full_like(offset, 1 / spread))
+        offsets = []
+        factors = []
+        for m, weight in enumerate(cells.weights):
+            modality = cells.features(m, np.arange(len(cells)), backend)
+            values = modality.observed[modality.measured] if modality.measured.any() else modality.observed
+            low = dense(values.min(0)).ravel()
+            high = dense(values.max(0)).ravel()
+            offsets.append(low)
+            factors.append(np.sqrt(weight * len(cells.weights)) / np.where(high > low, high - low, 1))
+        widths = [len(low) for low in offsets]
+        return cls(features, widths, np.concatenate(offsets), np.concatenate(factors).astype(np.float32))
+
+    def inputs(self, cells: JointCells, chosen: np.ndarray, backend: Backend) -> Inputs:
+        """Prepare the input of the chosen cells. Sparse features stay sparse until a few rows are asked for."""
+        offset = backend.tensor(self.offset)
+        factor = backend.tensor(self.factor)
         if self.features == "reduced":
-            table = (space.joint[backend.index(cells)] - offset) * factor
+            table = (cells.joint[backend.index(chosen)] - offset) * factor
             return lambda rows: table[backend.index(rows)]
-        blocks: list[Block] = [modality.features(cells)[0] for modality in space.modalities]
+        modalities = [cells.features(m, chosen, backend) for m in range(len(self.widths))]
 
         def read(rows: np.ndarray) -> torch.Tensor:
-            views = [backend.tensor(dense(block[rows])) for block in blocks]
-            for m, modality in enumerate(space.modalities):
-                if modality.shifts is not None:
-                    views[m] = views[m] + modality.shifts[cells[rows]] @ backend.tensor(modality.reducer.axes).T
-            return (torch.cat(views, 1) - offset) * factor
+            values = torch.cat([features.rows(rows, backend) for features in modalities], 1)
+            return (values - offset) * factor
 
         return read

@@ -1,57 +1,61 @@
-"""The parameters of scUNC, and its presets."""
+"""The parameters of scUNC's network and its training."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+
+from .._checks import check_choice, check_count, check_flag, check_number
+
+InputFeatures = Literal["reduced", "scaled"]
 
 
-@dataclass(frozen=True)
-class Settings:
-    """See :func:`mucluster.tl.scunc` for the meaning of each. A `code_size` or `epoch_size` of 0 means automatic."""
+@dataclass(frozen=True, kw_only=True)
+class ScuncSettings:
+    """See :func:`mucluster.tl.scunc` for the meaning of each."""
 
-    features: str = "reduced"
-    hidden_layers: tuple[int, ...] = (64,)
-    code_size: int = 0
-    attention: bool = True
-    n_landmarks: int = 64
-    noise: float = 1.0
-    modality_dropout: float = 0.3
-    learning_rate: float = 3e-3
-    batch_size: int = 256
-    epoch_size: int = 2560
-    pretrain_epochs: int = 20
-    patience: int = 1
-    clustering_weight: float = 0.1
-    reconstruction_weight: float = 100.0
-    n_neighbors: int = 20
-    resolution: float = 3.0
-    flavor: str = "igraph"
-    merge_rule: str = "evidence"
-    merge_threshold: float = 0.45
-    max_cells: int = 15_000
-    min_clusters: int = 1
-    assignment: str = "student"
+    features: InputFeatures
+    hidden_layers: Sequence[int]
+    code_size: int | Literal["auto"]
+    attention: bool
+    n_landmarks: int
+    noise: float
+    modality_dropout: float
+    learning_rate: float
+    batch_size: int
+    epoch_size: int | Literal["all"]
+    pretrain_epochs: int
+    clustering_weight: float
+    reconstruction_weight: float
 
+    def __post_init__(self) -> None:
+        check_choice("features", self.features, get_args(InputFeatures))
+        widths = self.hidden_layers
+        if np.ndim(widths) != 1 or not all(isinstance(width, int | np.integer) and width > 0 for width in widths):
+            raise ValueError(f"`hidden_layers` must be a sequence of whole numbers above 0, not {widths!r}.")
+        if self.code_size != "auto":
+            check_count("code_size", self.code_size, above=None)
+        check_flag("attention", self.attention)
+        check_count("n_landmarks", self.n_landmarks)
+        check_number("noise", self.noise)
+        check_number("modality_dropout", self.modality_dropout)
+        check_number("learning_rate", self.learning_rate, above=0)
+        check_count("batch_size", self.batch_size)
+        if self.epoch_size != "all":
+            check_count("epoch_size", self.epoch_size, above=None)
+        check_count("pretrain_epochs", self.pretrain_epochs, above=None)
+        check_number("clustering_weight", self.clustering_weight)
+        check_number("reconstruction_weight", self.reconstruction_weight)
 
-PRESETS = {
-    "default": Settings(),
-    "paper": replace(
-        Settings(),
-        features="scaled",
-        hidden_layers=(512, 256, 128),
-        code_size=100,
-        n_landmarks=256,
-        noise=0.0,
-        modality_dropout=0.0,
-        learning_rate=1e-4,
-        batch_size=1024,
-        epoch_size=0,
-        pretrain_epochs=100,
-        patience=50,
-        n_neighbors=15,
-        merge_rule="dip",
-        merge_threshold=1.0,
-        min_clusters=3,
-        assignment="nearest",
-    ),
-}
+    @property
+    def fixed_code_size(self) -> int | None:
+        """The size of the joint code, or None if it is that of the input."""
+        return None if self.code_size in {"auto", 0} else int(self.code_size)
+
+    @property
+    def epoch_limit(self) -> int | None:
+        """The most cells in an epoch, or None for all."""
+        return None if self.epoch_size in {"all", 0} else int(self.epoch_size)

@@ -46,7 +46,8 @@ def pbmc_mosaic() -> MuData:
     with quiet_mudata():
         stored = mudata.read_h5mu(_fetch("quickstart_pbmc_mosaic.h5mu"))
         mdata = MuData({name: AnnData(a.X, obs=a.obs[[]], var=a.var[[]]) for name, a in stored.mod.items()})
-    mdata.obs["cell_type"], mdata.obs["batch"] = stored.obs["celltype"], stored.obs["batch"]
+    mdata.obs["cell_type"] = stored.obs["celltype"]
+    mdata.obs["batch"] = stored.obs["batch"]
     return mdata
 
 
@@ -61,7 +62,8 @@ def snare_cortex() -> MuData:
     Counts of 1,677 genes in `"rna"` and 25,734 peaks in `"atac"`, with `obs["batch"]` and `obs["cell_type"]`, which is
     missing for the cells that the study left unassigned.
     """
-    cells, parts = pd.read_csv(_fetch("meta_c1.csv"), index_col=0), {}
+    cells = pd.read_csv(_fetch("meta_c1.csv"), index_col=0)
+    parts = {}
     for name, values, features in (("rna", "GxC1.npz", "genes.txt"), ("atac", "RxC1.npz", "regions.txt")):
         names = pd.Index(_fetch(features).read_text().split())
         if name == "atac":

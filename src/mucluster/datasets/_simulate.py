@@ -13,7 +13,9 @@ from .._quiet import quiet_mudata
 
 
 @dataclass(frozen=True)
-class _Assay:
+class _Parameters:
+    """How one kind of modality is simulated."""
+
     n_features: int
     depth: float
     """Median counts in a cell."""
@@ -26,13 +28,21 @@ class _Assay:
     """Variance of the gamma noise on each rate."""
 
 
-_ASSAYS = {
-    "rna": _Assay(2000, 600, 1.4, 0.04, 1.5, 0.3),
-    "atac": _Assay(5000, 400, 0.7, 0.05, 1.5, 0.0),
-    "adt": _Assay(30, 1500, 0.6, 0.2, 2.0, 0.12),
+_KINDS = {
+    "rna": _Parameters(2000, 600, 1.4, 0.04, 1.5, 0.3),
+    "atac": _Parameters(5000, 400, 0.7, 0.05, 1.5, 0.0),
+    "adt": _Parameters(30, 1500, 0.6, 0.2, 2.0, 0.12),
 }
-_BLOCK_READS = 4_000_000
+_BLOCK_READS = 4_000_000  # About 200 MB of working arrays.
 _N_STATES = 3
+_SIZE_RATIO = 4  # Of the largest common type to the smallest.
+_FOLD_SHAPE = 8  # Of the gamma distribution of log fold changes, which then vary by about a third.
+
+# Standard deviations of logarithms, of about the size that droplet data has.
+_CELL_DEPTH = 0.35
+_BATCH_DEPTH = 0.2
+_BATCH_EFFECT = 0.4
+_STATE_EFFECT = 0.12
 
 
 def simulate(
@@ -79,17 +89,28 @@ def simulate(
     Returns
     -------
     Counts in each modality's `X`, with the truth in `obs["cell_type"]` and `obs["batch"]`.
+
+    Examples
+    --------
+    >>> import mucluster as mc
+    >>> mdata = mc.datasets.simulate(300, modalities=["rna", "atac"], rare_types=[10])
+    >>> mdata["atac"].shape
+    (300, 5000)
+    >>> int((mdata.obs["cell_type"] == "rare1").sum())
+    10
     """
     modalities = [modalities] if isinstance(modalities, str) else list(modalities)
-    n_features, depth, missing = n_features or {}, depth or {}, missing or {}
-    if not modalities or not {*n_features, *depth, *missing} <= set(modalities) <= set(_ASSAYS):
-        raise ValueError(f"`modalities` must be among {list(_ASSAYS)}, and include each one named in other arguments.")
+    n_features = n_features or {}
+    depth = depth or {}
+    missing = missing or {}
+    if not modalities or not {*n_features, *depth, *missing} <= set(modalities) <= set(_KINDS):
+        raise ValueError(f"`modalities` must be among {list(_KINDS)}, and include each one named in other arguments.")
     if min(n_types, n_batches, *rare_types, *n_features.values()) < 1 or n_cells - sum(rare_types) < n_types:
         raise ValueError("Each number must be at least 1, and `n_cells` must leave a cell for each type.")
     if min(missing.values(), default=0) < 0 or sum(missing.values()) >= 1 or (missing and len(modalities) == 1):
         raise ValueError("The shares in `missing` must be non-negative, sum to less than 1, and leave a modality.")
     random = np.random.default_rng(rng)
-    shares = np.geomspace(4, 1, n_types)
+    shares = np.geomspace(_SIZE_RATIO, 1, n_types)
     sizes = 1 + random.multinomial(n_cells - sum(rare_types) - n_types, shares / shares.sum())
     types = random.permutation(np.repeat(np.arange(n_types + len(rare_types)), [*sizes, *rare_types]))
     batches = random.integers(n_batches, size=n_cells)
@@ -98,13 +119,14 @@ def simulate(
     names = pd.Index([f"cell{i:0{len(str(n_cells))}d}" for i in range(n_cells)])
     tables = {}
     for name in modalities:
-        assay, has = _ASSAYS[name], lacks != name
-        p = n_features.get(name, assay.n_features)
-        profiles = _profiles(assay, p, types.max() + 1, n_batches, separation, random)
-        depths = depth.get(name, assay.depth) * random.lognormal(
-            random.normal(0, 0.2 * (n_batches > 1), n_batches)[batches], 0.35
-        )
-        counts = _counts(assay, profiles, (types * n_batches + batches)[has], states[has], depths[has], random)
+        kind = _KINDS[name]
+        has = lacks != name
+        p = n_features.get(name, kind.n_features)
+        profiles = _profiles(kind, p, types.max() + 1, n_batches, separation, random)
+        batch_depths = random.normal(0, _BATCH_DEPTH * (n_batches > 1), n_batches)
+        depths = depth.get(name, kind.depth) * random.lognormal(batch_depths[batches], _CELL_DEPTH)
+        groups = types * n_batches + batches
+        counts = _counts(kind, profiles, groups[has], states[has], depths[has], random)
         tables[name] = AnnData(counts, obs=pd.DataFrame(index=names[has]), var=pd.DataFrame(index=_names(name, p)))
     with quiet_mudata():
         mdata = MuData(tables)
@@ -116,18 +138,18 @@ def simulate(
 
 
 def _profiles(
-    assay: _Assay, p: int, n_types: int, n_batches: int, separation: float, random: np.random.Generator
+    kind: _Parameters, p: int, n_types: int, n_batches: int, separation: float, random: np.random.Generator
 ) -> np.ndarray:
     """Return the log abundance of each feature for each pair of type and batch."""
-    markers = random.random((n_types, p)) < assay.marker_share
+    markers = random.random((n_types, p)) < kind.marker_share
     markers[np.arange(n_types), np.arange(n_types) % p] = True
-    folds = markers * random.gamma(8, assay.fold * separation / 8, (n_types, p))
-    effects = random.normal(0, 0.4 * (n_batches > 1), (n_batches, p))
-    return (random.normal(0, assay.spread, p) + folds[:, None] + effects).reshape(-1, p).astype(np.float32)
+    folds = markers * random.gamma(_FOLD_SHAPE, kind.fold * separation / _FOLD_SHAPE, (n_types, p))
+    effects = random.normal(0, _BATCH_EFFECT * (n_batches > 1), (n_batches, p))
+    return (random.normal(0, kind.spread, p) + folds[:, None] + effects).reshape(-1, p).astype(np.float32)
 
 
 def _counts(
-    assay: _Assay,
+    kind: _Parameters,
     profiles: np.ndarray,
     groups: np.ndarray,
     states: np.ndarray,
@@ -136,26 +158,27 @@ def _counts(
 ) -> sparse.csr_matrix:
     """Draw counts in blocks of cells, at a cost that follows the reads and not the number of features."""
     p = profiles.shape[1]
-    responses = random.normal(0, 0.12, (p, _N_STATES)).astype(np.float32)
+    responses = random.normal(0, _STATE_EFFECT, (p, _N_STATES)).astype(np.float32)
     shares = np.exp(profiles) / np.exp(profiles).sum(1, keepdims=True)
     cumulative = shares.cumsum(1, dtype=np.float64)
     blocks = []
     for rows in np.array_split(np.arange(len(groups)), int(min(depths.sum(), len(groups) * p)) // _BLOCK_READS + 1):
         if p < np.median(depths):
             rates = shares[groups[rows]] * depths[rows, None] * np.exp(states[rows] @ responses.T)
-            rates *= random.gamma(1 / assay.burst, assay.burst, rates.shape) if assay.burst else 1
+            rates *= random.gamma(1 / kind.burst, kind.burst, rates.shape) if kind.burst else 1
             blocks.append(sparse.csr_matrix(random.poisson(rates).astype(np.float32)))
             continue
         # Draw twice the reads, and keep each with a chance that depends on the cell's state.
         cells = np.repeat(np.arange(len(rows)), random.poisson(2 * depths[rows]))
-        features, read_groups = np.empty(len(cells), np.int32), groups[rows][cells]
+        features = np.empty(len(cells), np.int32)
+        read_groups = groups[rows][cells]
         for group in np.unique(groups[rows]):
             reads = read_groups == group
             features[reads] = np.searchsorted(cumulative[group], random.random(reads.sum())).clip(max=p - 1)
         block = sparse.csr_matrix((np.ones(len(cells), np.int32), (cells, features)), (len(rows), p))
         state = np.repeat(states[rows], np.diff(block.indptr), axis=0)
         chance = 0.5 * np.exp(np.einsum("ij,ij->i", state, responses[block.indices]))
-        chance *= random.gamma(1 / assay.burst, assay.burst, block.nnz) if assay.burst else 1
+        chance *= random.gamma(1 / kind.burst, kind.burst, block.nnz) if kind.burst else 1
         block.data = random.binomial(block.data, chance.clip(max=1)).astype(np.float32)
         block.eliminate_zeros()
         blocks.append(block.copy())

@@ -15,7 +15,8 @@ from sklearn import metrics
 def _codes(truth: ArrayLike, labels: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(truth, pd.Series) and isinstance(labels, pd.Series):
         truth, labels = truth.align(labels, join="inner")
-    a, b = (pd.factorize(pd.Series(values))[0] for values in (truth, labels))
+    a = pd.factorize(pd.Series(truth))[0]
+    b = pd.factorize(pd.Series(labels))[0]
     if len(a) != len(b):
         raise ValueError(f"The labelings have different lengths: {len(a)} and {len(b)}.")
     known = (a >= 0) & (b >= 0)
@@ -64,4 +65,5 @@ def type_f1(truth: ArrayLike, labels: ArrayLike, *, min_cells: int = 20) -> floa
     sizes = table.sum(1)
     if sizes.max() < min_cells:
         raise ValueError(f"No type has {min_cells} cells. Lower `min_cells`.")
-    return float((2 * table / (sizes[:, None] + table.sum(0))).max(1)[sizes >= min_cells].mean())
+    f1 = 2 * table / (sizes[:, None] + table.sum(0))
+    return float(f1.max(1)[sizes >= min_cells].mean())

@@ -1,13 +1,18 @@
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
 from mudata import MuData
 
-from .._cluster._scores import Cloud, dip_p_value, project
-from .._io._stored import find_result
-from .._prep._assay import examples
+from .._checks import examples
+from .._cluster._pairs import PairTest, histogram
+from .._cluster._scores import Cluster, project
+from .._cluster._settings import HierarchySettings
+from .._cluster._tree import SMALLEST_CLUSTER
+from .._io._stored import StoredResult
 from ._style import category_colors, drawing, finish
 
 
@@ -20,7 +25,10 @@ def dip(
     ax: Axes | None = None,
     show: bool | None = None,
 ) -> Axes | None:
-    """Project two clusters on the line that best separates them in the embedding. A valley means two types.
+    """Draw the test that kept two clusters apart: their cells on the line between them. A valley means two types.
+
+    The cells and the score are those of the fit's last test of the pair. Clusters that are far apart and do not touch
+    in the graph are never tested. They are drawn in the embedding, without a score.
 
     Parameters
     ----------
@@ -35,18 +43,50 @@ def dip(
     show
         Whether to show the figure. If not, the axes are returned.
     """
-    key, record = find_result(data, key)
-    labels, names = data.obs[key], (str(a), str(b))
-    if names[0] == names[1] or any((labels == name).sum() < 2 for name in names):
+    stored = StoredResult.find(data, key)
+    labels = stored.column().astype("category")
+    names = [str(a), str(b)]
+    leaves = stored.leaves()
+    members = [(labels.astype(str) == name).to_numpy() & (leaves >= 0) for name in names]
+    if names[0] == names[1] or min(cells.sum() for cells in members) < SMALLEST_CLUSTER:
         raise ValueError(f"`a` and `b` must be two of the clusters {examples(labels.cat.categories, 8)}, not {names}.")
-    every = int(labels.isin(names).sum()) // 50_000 + 1  # The dip test's table ends near this size.
-    clouds = [Cloud(np.asarray(data.obsm[f"X_{key}"])[(labels == name).to_numpy()][::every]) for name in names]
-    sides = project(clouds[0], clouds[1], record["params"]["merge_rule"])
-    colors, both = category_colors(data, key, labels.cat.categories), np.concatenate(sides)
+
+    model = stored.result.model
+    clusters = [set(model.hierarchy.leaf_clusters[leaves[cells]]) for cells in members]
+    test = _find_test(model.hierarchy.tests, *clusters)
+    if test is None:
+        left, right = (Cluster(stored.embedding()[cells]) for cells in members)
+        span, counts = histogram(*project(left, right, model.settings.merge_rule))
+        verdict = "no test of this pair is stored; drawn in the embedding"
+    else:
+        span = test.span
+        counts = test.counts
+        verdict = _verdict(test.score, model.settings)
+
+    colors = category_colors(data, stored.key, labels.cat.categories.astype(str))
+    edges = np.linspace(*span, counts.shape[1] + 1)
     with drawing(ax, 5.5, 3.4) as axes:
-        bins = np.histogram_bin_edges(both, int(np.clip(np.sqrt(len(both)) * 1.5, 15, 70))).tolist()
-        axes.hist(sides, bins, stacked=True, color=[colors[name] for name in names], label=names)
+        for name, heights, bottom in zip(names, counts, (0, counts[0]), strict=True):
+            axes.bar(edges[:-1], heights, np.diff(edges), bottom, align="edge", color=colors[name], label=name)
         axes.set(xlabel="position on the line between the clusters", ylabel="cells")
-        axes.set_title(f"{key}: dip test p = {dip_p_value(*sides):.3f}")
+        axes.set_title(f"{stored.key}: {verdict}", fontsize=10)
         axes.legend(title="cluster", frameon=False)
     return finish(axes, ax, show)
+
+
+def _find_test(tests: Sequence[PairTest], left: set[int], right: set[int]) -> PairTest | None:
+    """Return the test between two clusters, with `left` first. Labels that the user has merged have none."""
+    for test in tests:
+        if left == {test.a} and right == {test.b}:
+            return test
+        if left == {test.b} and right == {test.a}:
+            low, high = test.span
+            return PairTest(test.b, test.a, test.score, (-high, -low), test.counts[::-1, ::-1])
+    return None
+
+
+def _verdict(score: float, settings: HierarchySettings) -> str:
+    measure = "dip test p" if settings.merge_rule == "dip" else "merge score"
+    if score < settings.merge_threshold:
+        return f"{measure} = {score:.3f}, below the {settings.merge_threshold:g} that merges"
+    return f"{measure} = {score:.3f}; kept apart by the number of clusters or your labels"

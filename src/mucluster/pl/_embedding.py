@@ -1,23 +1,23 @@
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
-import scanpy as sc
 from anndata import AnnData
 from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
 from matplotlib.colors import to_rgba_array
 from matplotlib.lines import Line2D
 from matplotlib.patheffects import withStroke
 from mudata import MuData
 
-from .._cluster._graph import build_graph
-from .._io._cells import obs_column
-from .._io._stored import default_key
-from .._math._backend import Backend
-from .._quiet import quiet_scanpy
+from .._io._handler import DataHandler
+from .._io._stored import default_key, read_embedding
 from ._style import category_colors, drawing, finish
+from ._umap import umap
+
+_INK = 40_000  # Square points, shared between the cells: a third of what scanpy uses, for a smaller figure.
+_LONGEST_LEGEND = 100  # scanpy has 102 colours.
+_LEGEND_ROWS = 28  # What fits beside the axes.
 
 
 def embedding(
@@ -50,71 +50,54 @@ def embedding(
     """
     key = default_key(data) if key is None else key
     color = key if color is None else color
-    values = obs_column(data, color, "color")
-    slot = f"X_{key}" if basis is None else basis if basis in data.obsm else f"X_{basis}"
-    if slot not in data.obsm:
-        raise KeyError(f"There is no {slot!r} in obsm. It has {list(data.obsm)}.")
-    if basis is None:
-        if f"{slot}_umap" not in data.obsm:
-            data.obsm[f"{slot}_umap"] = umap(np.asarray(data.obsm[slot]))
-        slot = f"{slot}_umap"
+    values = DataHandler(data).obs_column(color, "color")
     # In a random order, so that no batch hides the ones before it.
     order = np.random.default_rng(0).permutation(data.n_obs)
-    points, values = np.asarray(data.obsm[slot])[order, :2], values.iloc[order]
-    (x, y), missing = points.T, values.isna().to_numpy()
-    style: dict[str, Any] = {"s": float(np.clip(40_000 / data.n_obs, 0.5, 30)), "linewidths": 0, "rasterized": True}
+    points = _coordinates(data, key, basis)[order, :2]
+    values = values.iloc[order]
+    size = float(np.clip(_INK / data.n_obs, 0.5, 30))
     with drawing(ax, 6.5, 5.2) as axes:
-        axes.scatter(x[missing], y[missing], color="0.85", **style)
+        _scatter(axes, points[values.isna().to_numpy()], "0.85", size)
         if pd.api.types.is_numeric_dtype(values) and not pd.api.types.is_bool_dtype(values):
-            axes.figure.colorbar(axes.scatter(x, y, c=values.astype(float), **style), ax=axes, shrink=0.6)
+            dots = _scatter(axes, points, values.astype(float).to_numpy(), size)
+            axes.figure.colorbar(dots, ax=axes, shrink=0.6)
         else:
             labels = values.astype("category")
-            _draw_categories(axes, points, labels, category_colors(data, color, labels.cat.categories), style)
+            _draw_categories(axes, points, labels, category_colors(data, color, labels.cat.categories), size)
         axes.set(title=color, xticks=[], yticks=[])
         axes.set_axis_off()
     return finish(axes, ax, show)
 
 
-def _draw_categories(axes: Axes, points: np.ndarray, labels: pd.Series, colors: dict, style: dict) -> None:
+def _coordinates(data: MuData | AnnData, key: str, basis: str | None) -> np.ndarray:
+    if basis is not None:
+        slot = basis if basis in data.obsm else f"X_{basis}"
+        if slot not in data.obsm:
+            raise KeyError(f"There is no {slot!r} in obsm. It has {list(data.obsm)}.")
+        return np.asarray(data.obsm[slot])
+    if f"X_{key}_umap" not in data.obsm:
+        data.obsm[f"X_{key}_umap"] = umap(read_embedding(data, key))
+    return np.asarray(data.obsm[f"X_{key}_umap"])
+
+
+def _scatter(axes: Axes, points: np.ndarray, colors: str | np.ndarray, size: float) -> PathCollection:
+    return axes.scatter(points[:, 0], points[:, 1], size, colors, linewidths=0, rasterized=True)
+
+
+def _draw_categories(axes: Axes, points: np.ndarray, labels: pd.Series, colors: dict[object, str], size: float) -> None:
     """Write short names, such as cluster numbers, on the cells, and longer ones in a legend."""
-    codes, rgba = labels.cat.codes.to_numpy(), to_rgba_array(list(colors.values()))
-    axes.scatter(points[codes >= 0, 0], points[codes >= 0, 1], c=rgba[codes[codes >= 0]], **style)
-    if not all(str(name).isdigit() or name == "unassigned" for name in colors):
-        handles = [Line2D([], [], marker="o", linestyle="", color=color) for color in rgba[:100]]
-        names = [str(name) for name in colors][:100]
-        axes.legend(
-            handles,
-            names,
-            loc="center left",
-            bbox_to_anchor=(1, 0.5),
-            frameon=False,
-            fontsize=7,
-            ncols=len(names) // 28 + 1,
-        )
-        return
-    placed = np.isfinite(points).all(1)
-    for name, centre in pd.DataFrame(points[placed]).groupby(labels.to_numpy()[placed]).median().iterrows():
+    codes = labels.cat.codes.to_numpy()
+    rgba = to_rgba_array(list(colors.values()))
+    _scatter(axes, points[codes >= 0], rgba[codes[codes >= 0]], size)
+    names = [str(name) for name in colors]
+    if all(name.isdigit() or name == "unassigned" for name in names):
+        placed = np.isfinite(points).all(1)
+        centres = pd.DataFrame(points[placed]).groupby(labels.to_numpy()[placed]).median()
         outline = [withStroke(linewidth=2.5, foreground="white")]
-        axes.text(
-            centre[0], centre[1], str(name), ha="center", va="center", fontsize=9, weight="bold", path_effects=outline
-        )
-
-
-def umap(points: np.ndarray) -> np.ndarray:
-    """Return a UMAP of the rows that are finite, and NaN for the others."""
-    finite, backend = np.isfinite(points).all(1), Backend.create()
-    graph = build_graph(backend.tensor(points[finite]), 20, backend)
-    record = {
-        "connectivities_key": "connectivities",
-        "distances_key": "distances",
-        "params": {"method": "umap", "use_rep": "X"},
-    }
-    scratch = AnnData(points[finite], obsp={"connectivities": graph.connectivities}, uns={"neighbors": record})
-    centred = scratch.X - scratch.X.mean(0)
-    # A spectral start is slow, and arbitrary for clusters that do not touch. Principal components place them sensibly.
-    start = np.pad(centred @ np.linalg.eigh(centred.T @ centred)[1][:, ::-1], ((0, 0), (0, 1)))[:, :2]
-    with quiet_scanpy():
-        sc.tl.umap(scratch, init_pos=start + backend.rng.normal(0, 1e-4, start.shape), maxiter=200)
-    coordinates = np.full((len(points), 2), np.nan, np.float32)
-    coordinates[finite] = scratch.obsm["X_umap"]
-    return coordinates
+        for name, x, y in centres.itertuples():
+            axes.text(x, y, str(name), ha="center", va="center", fontsize=9, weight="bold", path_effects=outline)
+        return
+    names = names[:_LONGEST_LEGEND]
+    handles = [Line2D([], [], marker="o", linestyle="", color=color) for color in rgba[: len(names)]]
+    n_columns = len(names) // _LEGEND_ROWS + 1
+    axes.legend(handles, names, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=7, ncols=n_columns)

@@ -8,9 +8,11 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from mudata import MuData
 
-from .._io._stored import find_result, fitted_features
+from .._io._stored import StoredResult
 from ..tl._top_features import top_features
 from ._style import drawing, finish
+
+_USUAL_FACTORS = 8  # With five features of each of two modalities, their rows fill a page.
 
 
 def loadings(
@@ -41,17 +43,19 @@ def loadings(
     show
         Whether to show the figure. If not, the axes are returned.
     """
-    key, record = find_result(data, key, "plnmfg")
-    model = record["model"]
-    count = model["programmes"][model["order"][0]]["loadings"].shape[1]
-    chosen = np.arange(min(count, 8)) if factors is None else np.unique(factors)
-    if not len(chosen) or not np.isin(chosen, np.arange(count)).all():
-        raise ValueError(f"`factors` must be among 0 to {count - 1}, not {factors!r}.")
-    top, bands = top_features(data, n_features, key=key), {}
-    for name, names in top[top["factor"].isin(chosen)].groupby("modality", sort=False)["feature"]:
-        band = pd.DataFrame(model["programmes"][name]["loadings"][:, chosen], fitted_features(model, name))
-        band = band.loc[names.unique()]
-        bands[name] = band / band.abs().to_numpy().max()
+    stored = StoredResult.find(data, key, "plnmfg")
+    n_factors = stored.factors.programmes[0].loadings.shape[1]
+    chosen = np.arange(min(n_factors, _USUAL_FACTORS)) if factors is None else np.unique(factors)
+    if not len(chosen) or not np.isin(chosen, np.arange(n_factors)).all():
+        raise ValueError(f"`factors` must be among 0 to {n_factors - 1}, not {factors!r}.")
+    top = top_features(data, n_features, key=stored.key)
+    top = top[top["factor"].isin(chosen)]
+    bands = {}
+    for fitted, programmes in zip(stored.result.model.space.modalities, stored.factors.programmes, strict=True):
+        names = top.loc[top["modality"] == fitted.name, "feature"].unique()
+        if len(names):
+            band = pd.DataFrame(programmes.loadings[:, chosen], fitted.chosen_features).loc[names]
+            bands[fitted.name] = band / band.abs().to_numpy().max()
     table = pd.concat(bands)
     signed = bool((table.to_numpy() < 0).any())
     with drawing(ax, 3.8 + 0.25 * len(chosen), max(2.6, 0.135 * len(table) + 1.1)) as axes:
@@ -60,7 +64,7 @@ def loadings(
         )
         axes.set_yticks(range(len(table)), [f"{feature} ({name})" for name, feature in table.index], fontsize=7)
         axes.set_xticks(range(len(chosen)), chosen, fontsize=8)
-        axes.set(xlabel="factor", title=key)
+        axes.set(xlabel="factor", title=stored.key)
         for edge in np.cumsum([len(band) for band in bands.values()])[:-1]:
             axes.axhline(edge - 0.5, color="black", linewidth=1)
         axes.figure.colorbar(image, ax=axes, label="relative loading", shrink=min(1, 20 / len(table)))

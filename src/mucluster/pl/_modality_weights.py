@@ -1,11 +1,12 @@
 from __future__ import annotations
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 from mudata import MuData
 
-from .._io._stored import find_result
+from .._io._stored import StoredResult
 from ._style import drawing, finish, palette
 
 
@@ -25,16 +26,18 @@ def modality_weights(
     show
         Whether to show the figure. If not, the axes are returned.
     """
-    key, record = find_result(data, key)
-    names = list(record["model"]["order"])
-    means = data.obs[[f"{key}_weight_{name}" for name in names]].groupby(data.obs[key], observed=True).mean().dropna()
-    rows, starts = np.arange(len(means)), means.cumsum(axis=1) - means
+    stored = StoredResult.find(data, key)
+    names = stored.result.model.space.names
+    weights = pd.DataFrame({name: stored.column(f"_weight_{name}") for name in names})
+    means = weights.groupby(stored.column(), observed=True).mean().dropna()
+    starts = means.cumsum(axis=1) - means
+    rows = np.arange(len(means))
     with drawing(ax, 5.5, max(2.4, 0.2 * len(means) + 1.2)) as axes:
         bars = [
-            axes.barh(rows, means[c], left=starts[c], color=color)
-            for c, color in zip(means, palette(len(names)), strict=True)
+            axes.barh(rows, means[name], left=starts[name], color=color)
+            for name, color in zip(names, palette(len(names)), strict=True)
         ]
         axes.set_yticks(rows, means.index, fontsize=8)
-        axes.set(xlim=(0, 1), ylim=(len(means) - 0.4, -0.6), xlabel="mean weight", ylabel="cluster", title=key)
+        axes.set(xlim=(0, 1), ylim=(len(means) - 0.4, -0.6), xlabel="mean weight", ylabel="cluster", title=stored.key)
         axes.legend(bars, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return finish(axes, ax, show)

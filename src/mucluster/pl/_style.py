@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import matplotlib as mpl
 import pandas as pd
@@ -12,7 +11,7 @@ import scanpy as sc
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 
-from .._io._sources import Data
+from .._io._handler import Data
 
 
 @contextmanager
@@ -34,15 +33,15 @@ def finish(ax: Axes, given: Axes | None, show: bool | None) -> Axes | None:
     return ax
 
 
-def palette(n: int) -> list[Any]:
+def palette(n: int) -> list[str]:
     """Return scanpy's colours for `n` categories."""
-    colors = next(
-        (c for c in (sc.pl.palettes.default_20, sc.pl.palettes.default_28) if n <= len(c)), sc.pl.palettes.default_102
-    )
+    palettes = (sc.pl.palettes.default_20, sc.pl.palettes.default_28)
+    colors = next((colors for colors in palettes if n <= len(colors)), sc.pl.palettes.default_102)
     return [colors[i % len(colors)] for i in range(n)]
 
 
-def category_colors(data: Data, name: str, categories: pd.Index) -> dict[Any, Any]:
+def category_colors(data: Data, name: str, categories: pd.Index) -> dict[object, str]:
     """Return the colours that scanpy has stored for a column, or else those that it would choose."""
     stored = data.uns.get(f"{name}_colors", ())
-    return dict(zip(categories, stored if len(stored) >= len(categories) else palette(len(categories)), strict=False))
+    colors = stored if len(stored) >= len(categories) else palette(len(categories))
+    return dict(zip(categories, colors, strict=False))

@@ -1,94 +1,146 @@
-"""The steps that both tools share: validate, read, build the joint space, fit, store and log."""
+"""The steps that both tools share: validate, read, compute, write, log."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import asdict
-from typing import Any
+import warnings
+from typing import TypeAlias
 
 import numpy as np
-import torch
+from sklearn.exceptions import ConvergenceWarning
 
 from .. import _log
-from .._cluster._graph import Graph, build_graph, micro_clusters
-from .._cluster._tree import check_n_clusters, split_until
-from .._io._plain import to_plain
-from .._io._read import Request, read_request
-from .._io._sources import Data
-from .._io._stored import FORMAT_VERSION
-from .._io._write import Slots, check_writable, write
-from .._math._backend import Backend, computing, host
-from .._prep._assay import examples
-from .._prep._space import Space, build_space
-from ._result import Fitted, describe, make_slots
+from .._checks import examples
+from .._cluster._graph import build_graph
+from .._cluster._hierarchy import Placement
+from .._cluster._settings import HierarchySettings
+from .._io._handler import Data, DataHandler
+from .._io._read import read_views
+from .._io._result import Options, Preset, Result, Usage, hash_names
+from .._io._schema import write_result
+from .._io._selection import Selection
+from .._io._write import Slots, as_labels, check_writable, spread_loadings, write
+from .._math._backend import Backend, Seed, host
+from .._math._modes import computing
+from .._model._evidence import confidence, modality_shares
+from .._model._model import Model
+from .._plnmfg._embedder import PlnmfgEmbedder
+from .._plnmfg._settings import PlnmfgSettings
+from .._quiet import LIBRARY_LOCK
+from .._scunc._embedder import ScuncEmbedder
+from .._scunc._settings import ScuncSettings
+from .._space._scan import scan
+from .._space._views import Views
 
-_SELECTION = ("modalities", "layer", "use_rep", "mask_var", "mask_obs", "batch_key", "weights", "pseudo_labels")
+MethodSettings: TypeAlias = ScuncSettings | PlnmfgSettings
 
-Method = Callable[[Any, Space, Request, int | None, Backend], Fitted]
+_CALLERS_FRAME = 4  # Above this module are the tool and its preset.
 
 
-def run(name: str, data: Data, arguments: Mapping[str, Any], settings: Any, method: Method) -> Data | None:
-    """Fit `method` and store its result. `arguments` are those of the tool."""
-    key, copy, seed = (
-        name if arguments["key_added"] is None else arguments["key_added"],
-        arguments["copy"],
-        arguments["rng"],
+def cluster(
+    data: Data,
+    selection: Selection,
+    method: MethodSettings,
+    clustering: HierarchySettings,
+    *,
+    preset: Preset,
+    device: str,
+    rng: Seed,
+    key: str,
+    copy: bool,
+) -> Data | None:
+    """Fit a model to the selected part of `data`, and store its result under `key`."""
+    backend = Backend.create(device, rng)
+    with LIBRARY_LOCK:
+        handler = DataHandler(data)
+        check_writable(handler, key, copy=copy)
+        start = _log.info(f"running {'scunc' if isinstance(method, ScuncSettings) else 'plnmfg'} on {backend.device}")
+        reading = read_views(handler, selection)
+        for name, reason in reading.left_out.items():
+            _log.warning(f"left out modality {name!r}: {reason}")
+
+    with computing(backend):
+        views = scan(reading.views)
+        model, placement = fit_model(views, method, clustering, backend)
+        graph = build_graph(placement.embedding, clustering.n_neighbors, backend)
+        columns = {"confidence": confidence(placement, placement.clusters.astype(np.int32)[graph.positions[:, 1:]])}
+        for name, shares in zip(model.space.names, modality_shares(placement, backend).T, strict=True):
+            columns[f"weight_{name}"] = shares
+
+    options = Options(
+        preset=preset,
+        batch_key=selection.batch_key,
+        neighbors_key=selection.neighbors_key,
+        pseudo_labels=selection.pseudo_labels,
+        fixed_weights=views.has_fixed_weights,
+        seed=_storable_seed(rng),
+        device=str(backend.device),
     )
-    backend = Backend.create(arguments["device"], seed)
-    check_writable(data, key, copy=copy)
-    start = _log.info(f"running {name} on {backend.device}")
-    slots = compute(data, arguments, settings, method, backend)
-    params = {
-        **asdict(settings),
-        **{argument: arguments.get(argument) for argument in ("preset", "n_clusters", "batch_key", "pseudo_labels")},
-        "fixed_weights": arguments["weights"] is not None,
-        "rng": seed if isinstance(seed, int | np.integer) and seed < 2**63 else None,
-        "device": str(backend.device),
-    }
-    slots.record = to_plain({"format_version": FORMAT_VERSION, "method": name, "params": params, **slots.record})
-    data = data.copy() if copy else data
-    write(data, key, slots)
-    _log.info(
-        "    finished",
-        time=start,
-        deep=f"found {len(slots.labels.categories)} clusters and added\n    {key!r}, the labels (obs)\n"
-        f"    'X_{key}', the embedding (obsm), with its graph (obsp)\n    {key!r}, the merge tree and the model (uns)",
-    )
-    return data if copy else None
-
-
-def compute(data: Data, arguments: Mapping[str, Any], settings: Any, method: Method, backend: Backend) -> Slots:
-    """Fit `method` without changing `data`."""
-    request = read_request(data, **{argument: arguments.get(argument) for argument in _SELECTION})
-    if (n_clusters := arguments["n_clusters"]) is not None:
-        n_clusters = check_n_clusters(n_clusters, min(len(request.cells), settings.max_cells))
-    with computing():
-        space = build_space(
-            request.assays, request.cell_names, request.batches, request.weights, settings.max_cells, backend
+    with LIBRARY_LOCK:
+        result = Result(
+            model=model,
+            options=options,
+            usage={name: Usage.of(modality) for name, modality in views.modalities.items()},
+            left_out=reading.left_out,
+            cell_hashes=hash_names(views.cell_names),
+            leaves=placement.leaves,
         )
-        _log_inputs(request, space)
-        if n_clusters is not None:  # Empty cells do not count.
-            check_n_clusters(n_clusters, len(space.core))
-        fitted = method(settings, space, request, n_clusters, backend)
-        return make_slots(data, request, space, fitted, settings.n_neighbors, backend)
-
-
-def find_leaves(
-    points: torch.Tensor, n_clusters: int | None, settings: Any, backend: Backend
-) -> tuple[Graph, np.ndarray]:
-    """Return the graph of the core cells and its micro-clusters, of which there are at least `n_clusters`."""
-    graph = build_graph(points, settings.n_neighbors, backend, connect=False)
-    leaves = micro_clusters(graph, settings.resolution, settings.flavor, backend)
-    return graph, split_until(host(points), leaves, n_clusters or 1)
-
-
-def _log_inputs(request: Request, space: Space) -> None:
-    for name, reason in request.left_out.items():
-        _log.warning(f"left out modality {name!r}: {reason}")
-    for name, used in describe(request, space).items():
+        loadings = {}
+        if isinstance(model.embedder, PlnmfgEmbedder):
+            loadings = spread_loadings(handler, placement.cells, model.embedder.factors.programmes)
+            if not model.embedder.factors.converged:
+                warnings.warn(_not_converged(model.embedder), ConvergenceWarning, stacklevel=_CALLERS_FRAME)
+        slots = Slots(
+            positions=reading.positions,
+            labels=as_labels(model.labels[placement.clusters]),
+            columns=columns,
+            embedding=host(placement.embedding),
+            graph=graph,
+            loadings=loadings,
+            record=write_result(result),
+        )
+        written = write(handler, key, slots, copy=copy)
+        _log_usage(result)
         _log.info(
-            f"    {name!r}: {used['kind']} from {used['matrix']} ({used['values']}), transform "
-            f"{used['transform']}, {used['n_features']} features, {used['n_cells']} cells, weight {used['weight']:.2f}"
+            "    finished",
+            time=start,
+            deep=f"found {result.n_clusters} clusters and added\n    {key!r}, the labels (obs)\n"
+            f"    'X_{key}', the embedding (obsm), with its graph (obsp)\n"
+            f"    {key!r}, the merge tree and the model (uns)",
         )
-        for reason, names in used["features_left_out"].items():
+    return written
+
+
+def fit_model(
+    views: Views, method: MethodSettings, clustering: HierarchySettings, backend: Backend
+) -> tuple[Model, Placement]:
+    """Fit a model with a new embedder of the given method, and show its progress."""
+    if isinstance(method, ScuncSettings):
+        with _log.progress("scUNC", "epochs") as tick:
+            return Model.fit(views, ScuncEmbedder(method, tick), clustering, backend)
+    with _log.progress("PLNMFG", "iterations") as tick:
+        return Model.fit(views, PlnmfgEmbedder(method, tick), clustering, backend)
+
+
+def _storable_seed(rng: Seed) -> int | None:
+    if isinstance(rng, int | np.integer) and rng <= np.iinfo(np.int64).max:
+        return int(rng)
+    return None
+
+
+def _not_converged(embedder: PlnmfgEmbedder) -> str:
+    *_, before, after = embedder.factors.objective
+    advice = "Its objective was rising." if after > before else "Raise `max_iter` or `tol`."
+    return f"PLNMFG did not converge in {embedder.settings.max_iter} iterations. {advice}"
+
+
+def _log_usage(result: Result) -> None:
+    space = result.model.space
+    for fitted, weighting in zip(space.modalities, space.weightings, strict=True):
+        usage = result.usage[fitted.name]
+        _log.info(
+            f"    {fitted.name!r}: {usage.kind} from {usage.place} ({usage.values}), transform "
+            f"{fitted.reducer.normaliser.transform}, {len(fitted.chosen_features)} features, {usage.n_cells} cells, "
+            f"weight {weighting.weight:.2f}"
+        )
+        for reason, names in usage.features_left_out.items():
             _log.info(f"        left out {len(names)} features ({reason}): {examples(names)}")

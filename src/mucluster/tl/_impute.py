@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,18 +9,20 @@ from mudata import MuData
 from scipy import sparse
 
 from .. import _log
-from .._io._choose import Choice, check_names, choose, find_features
-from .._io._plain import from_plain
-from .._io._sources import list_sources
-from .._io._stored import find_result, fit_arguments, fitted_features
-from .._io._write import check_writable
-from .._math._linear import dense
-from .._plnmfg._factors import Programme
-from .._prep._assay import examples
-from .._prep._matrix import Matrix
-from .._prep._reduce import Reducer
+from .._checks import check_modality_names, examples
+from .._io._handler import DataHandler
+from .._io._matrices import read_modality
+from .._io._selection import Selection
+from .._io._stored import StoredResult
+from .._io._write import check_writable, var_positions
+from .._math._linear import BLOCK_ENTRIES, Block, dense, with_columns
+from .._plnmfg._embedder import Programmes
+from .._space._fitted import FittedModality
+from .._space._joint import JointSpace
+from .._space._matrix import Matrix
+from .._space._views import Modality, find_features
 
-_BLOCK_ENTRIES = 2**21
+_NARROWEST = 200  # However few features are asked for, a cell's whole row is read.
 
 
 def impute(
@@ -56,43 +57,61 @@ def impute(
     A changed copy if `copy=True`, otherwise None. Each modality concerned gets `layers[layer_added]`: the matrix that
     the fit read, in its own units, with the imputed values added.
     """
-    key, record = find_result(data, key, "plnmfg")
-    layer_added = f"{key}_imputed" if layer_added is None else layer_added
-    check_writable(data, layer_added, copy=copy)
-    arguments, model = {**fit_arguments(record), "mask_var": None}, record["model"]
-    wanted = _by_modality(features, model)
-    arguments["modalities"] = {name: record["modalities"][name]["kind"] for name in wanted}
-    layers: dict[int, tuple[str, Any]] = {}
-    for choice in choose(list_sources(data), **arguments)[0]:
-        name, adata = choice.assay.name, choice.source.adata
-        if choice.assay.source == f"layers/{layer_added}":
-            raise ValueError(f"Layer {layer_added!r} holds the observed values of {name!r}. Choose another name.")
-        if choice.assay.source.startswith("obsm") or choice.assay.encoding.form == "signed":
-            raise ValueError(f"Modality {name!r} was read from obsm or is signed, so it has no dropouts to impute.")
-        factors = np.asarray(data.obsm[f"X_{key}"])[data.obs_names.get_indexer(adata.obs_names)]
-        values = _imputed(choice, model, wanted[name], factors, threshold=threshold)
-        base = layers[id(adata)][1] if id(adata) in layers else _observed(choice)
-        layers[id(adata)] = name, base + (values if sparse.issparse(base) else values.toarray())
-    data = data.copy() if copy else data
-    for name, layer in layers.values():
-        list_sources(data)[name].adata.layers[layer_added] = layer
+    handler = DataHandler(data)
+    stored = StoredResult.find(data, key, "plnmfg")
+    layer_added = f"{stored.key}_imputed" if layer_added is None else layer_added
+    check_writable(handler, layer_added, copy=copy)
+    space = stored.result.model.space
+    wanted = _find_wanted(features, space)
+    check_modality_names("features", wanted, handler.names)
+    usage = stored.result.usage
+    selection = Selection(
+        layer={name: usage[name].layer for name in wanted},
+        use_rep={name: usage[name].representation for name in wanted},
+    )
+    places = selection.places(handler, list(wanted))
+
+    layers: dict[str, Block] = {}
+    for fitted, programmes in zip(space.modalities, stored.factors.programmes, strict=True):
+        if fitted.name not in wanted:
+            continue
+        modality = read_modality(handler, fitted.name, fitted.kind, places.get(fitted.name))
+        _check_imputable(modality, layer_added)
+        adata = handler.adata(fitted.name)
+        factors = np.nan_to_num(stored.embedding()[data.obs_names.get_indexer(adata.obs_names)])
+        values = _imputed(adata, modality, fitted, programmes, wanted[fitted.name], factors, threshold=threshold)
+        owner = handler.owner(fitted.name)
+        layer = layers[owner] if owner in layers else _observed(adata, modality)
+        layers[owner] = layer + (values if sparse.issparse(layer) else values.toarray())
+
+    target = DataHandler(data.copy()) if copy else handler
+    for name, layer in layers.items():
+        target.adata(name).layers[layer_added] = layer
     _log.info(f"imputed {sum(map(len, wanted.values()))} features and added {layer_added!r} (layers)")
-    return data if copy else None
+    return target.data if copy else None
 
 
-def _by_modality(features: Any, model: Mapping[str, Any]) -> dict[str, np.ndarray]:
+def _find_wanted(
+    features: str | Sequence[str] | Mapping[str, Sequence[str]], space: JointSpace
+) -> dict[str, np.ndarray]:
     """Return, for each modality, the positions of the wanted features among those that were fitted."""
-    request = features if isinstance(features, Mapping) else dict.fromkeys(model["order"], features)
-    check_names("features", request, model["modalities"])
-    wanted: dict[str, np.ndarray] = {}
-    asked, known, used = set[str](), set[str](), set[str]()
-    for name, names in request.items():
+    by_modality = features if isinstance(features, Mapping) else dict.fromkeys(space.names, features)
+    check_modality_names("features", by_modality, space.names)
+    wanted = {}
+    asked: set[str] = set()
+    known: set[str] = set()
+    used: set[str] = set()
+    for fitted in space.modalities:
+        if fitted.name not in by_modality:
+            continue
+        names = by_modality[fitted.name]
         names = [names] if isinstance(names, str) else list(names)
-        modality = model["modalities"][name]
-        fitted = pd.Index(fitted_features(model, name))
-        if (found := fitted.isin(names)).any():
-            wanted[name] = np.flatnonzero(found)
-        asked, known, used = asked | {*names}, known | {*modality["feature_names"]}, used | {*fitted}
+        found = pd.Index(fitted.chosen_features).isin(names)
+        if found.any():
+            wanted[fitted.name] = np.flatnonzero(found)
+        asked.update(names)
+        known.update(fitted.feature_names)
+        used.update(fitted.chosen_features)
     if asked - known:
         raise KeyError(f"`features`: the fitted modalities have no {examples(sorted(asked - known))}.")
     message = f"The fit did not use {examples(sorted(asked - used))}. Fit with a `mask_var` that includes them."
@@ -103,43 +122,56 @@ def _by_modality(features: Any, model: Mapping[str, Any]) -> dict[str, np.ndarra
     return wanted
 
 
-def _observed(choice: Choice) -> Any:
-    """Return the matrix that the fit read, with a column for each of the modality's features."""
-    adata, place = choice.source.adata, choice.assay.source
-    stored = choice.assay.matrix.data
-    values = stored if sparse.issparse(stored) or isinstance(stored, np.ndarray) else Matrix.wrap(stored).read()
-    if place == "raw":
-        if ((columns := find_features(adata.raw.var_names, adata.var_names)) < 0).any():
-            raise ValueError(f"Modality {choice.assay.name!r} has features that its raw, which the fit read, lacks.")
-        return values[:, columns]
-    return values
+def _check_imputable(modality: Modality, layer_added: str) -> None:
+    if modality.place == f"layers/{layer_added}":
+        raise ValueError(f"Layer {layer_added!r} holds the observed values of {modality.name!r}. Choose another name.")
+    if modality.place.startswith("obsm") or modality.encoding.form == "signed":
+        raise ValueError(
+            f"Modality {modality.name!r} was read from obsm or is signed, so it has no dropouts to impute."
+        )
+
+
+def _observed(adata: AnnData, modality: Modality) -> Block:
+    """Return the matrix that the fit read, with a column for each of the AnnData's features."""
+    values = modality.matrix.data
+    if not sparse.issparse(values) and not isinstance(values, np.ndarray):
+        values = Matrix.wrap(values).read()
+    if modality.place != "raw":
+        return values
+    columns = find_features(adata.raw.var_names.to_numpy(), adata.var_names.to_numpy())
+    if (columns < 0).any():
+        raise ValueError(f"Modality {modality.name!r} has features that its raw, which the fit read, lacks.")
+    return values[:, columns]
 
 
 def _imputed(
-    choice: Choice, model: Mapping[str, Any], chosen: np.ndarray, factors: np.ndarray, *, threshold: bool
+    adata: AnnData,
+    modality: Modality,
+    fitted: FittedModality,
+    programmes: Programmes,
+    chosen: np.ndarray,
+    factors: np.ndarray,
+    *,
+    threshold: bool,
 ) -> sparse.csr_matrix:
-    """Return the imputed values alone, in the shape of the modality."""
-    name, adata = choice.assay.name, choice.source.adata
-    stored, programme = model["modalities"][name], from_plain(Programme, model["programmes"][name])
-    choice, available = choice.matching(stored["feature_names"])
+    """Return the imputed values of the `chosen` features alone, in the shape of the AnnData."""
+    modality, available = modality.matching(fitted.feature_names)
     if not available.all():
-        raise ValueError(f"Features were removed from modality {name!r} after the fit. Impute before removing them.")
-    assay, normaliser = choice.assay, from_plain(Reducer, stored["reducer"]).normaliser
-    own = normaliser.features[chosen]
-    targets = find_features(adata.var_names, assay.feature_names)[own] if assay.source == "raw" else choice.columns[own]
+        raise ValueError(f"Features were removed from {modality.name!r} after the fit. Impute before removing them.")
+    normaliser = fitted.reducer.normaliser
+    columns = normaliser.features[chosen]
+    targets = var_positions(adata, modality)[columns]
+    n_blocks = adata.n_obs * max(len(chosen), _NARROWEST) // BLOCK_ENTRIES + 1
     blocks = []
-    for rows in np.array_split(np.arange(adata.n_obs), adata.n_obs * max(len(chosen), 200) // _BLOCK_ENTRIES + 1):
-        block = assay.matrix.keep_rows(rows).read()
-        decoded = assay.encoding.decode(block)
-        expected = np.nan_to_num(factors[rows]) @ programme.loadings[chosen].T
+    for rows in np.array_split(np.arange(adata.n_obs), n_blocks):
+        block = modality.matrix.keep_rows(rows).read()
+        decoded = modality.encoding.decode(block)
+        expected = factors[rows] @ programmes.loadings[chosen].T
         if threshold:
-            expected -= programme.threshold * normaliser(decoded)[1][:, None]
-        expected = np.maximum(expected, 0) * (dense(block[:, own]) == 0) * (targets >= 0)
-        values = sparse.csr_matrix(normaliser.restore(expected, chosen, decoded))
-        values = assay.encoding.encode(_with_columns(values, own, block.shape[1]), block)
-        blocks.append(_with_columns(values[:, own], targets, adata.n_vars))
+            depth = normaliser(decoded)[1]
+            expected -= programmes.threshold * depth[:, None]
+        is_gap = (dense(block[:, columns]) == 0) & (targets >= 0)
+        counts = sparse.csr_matrix(normaliser.restore(np.maximum(expected, 0) * is_gap, chosen, decoded))
+        values = modality.encoding.encode(with_columns(counts, columns, block.shape[1]), block)
+        blocks.append(with_columns(values[:, columns], targets, adata.n_vars))
     return sparse.vstack(blocks, format="csr", dtype=np.float32)
-
-
-def _with_columns(values: sparse.csr_matrix, columns: np.ndarray, width: int) -> sparse.csr_matrix:
-    return sparse.csr_matrix((values.data, columns[values.indices], values.indptr), (values.shape[0], width))

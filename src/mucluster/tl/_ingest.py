@@ -1,7 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -11,25 +10,24 @@ from mudata import MuData
 from scipy import stats
 
 from .. import _log
-from .._cluster._classify import Classifier
-from .._cluster._evidence import confidence
 from .._cluster._graph import build_graph
-from .._io._cells import batch_codes, check_names_unique, obs_column, pair
-from .._io._match import match_modalities
-from .._io._plain import from_plain, to_plain
-from .._io._stored import FORMAT_VERSION, clustered, find_result
+from .._io._handler import DataHandler
+from .._io._match import read_query
+from .._io._schema import write_mapping
+from .._io._selection import Names
+from .._io._stored import StoredResult
 from .._io._write import Slots, as_labels, check_writable, write
-from .._math._backend import Backend, computing, host
+from .._math._backend import Backend, host
+from .._math._modes import computing
 from .._math._neighbors import nearest
-from .._plnmfg._factors import Programme, embed
-from .._prep._assay import scan
-from .._prep._query import Match, Stored, familiarity, query_space
-from .._prep._space import MIN_CELLS, Space
-from .._scunc._settings import Settings
-from .._scunc._train import Embedder
+from .._math._sample import sample_by_group
+from .._model._evidence import mapping_confidence
+from .._quiet import LIBRARY_LOCK
+from .._space._scan import scan
+from .._space._views import MIN_CELLS
 
-_VOTERS = 15
-_VOTERS_PER_CLUSTER = 1000
+_VOTERS = 15  # scanpy's default number of neighbours.
+_VOTERS_PER_CLUSTER = 1000  # Bounds the search, and still holds a list of neighbours for 2% of a cluster.
 
 
 def ingest(
@@ -38,7 +36,7 @@ def ingest(
     *,
     key: str | None = None,
     obs: str | Sequence[str] = (),
-    layer: str | Mapping[str, str] | None = None,
+    layer: Names | None = None,
     batch_key: str | None = None,
     correct_batch: bool | None = None,
     device: str = "auto",
@@ -63,10 +61,12 @@ def ingest(
     layer
         The query's matrix to read, as in :func:`scunc`.
     batch_key
-        A column of the query whose batches are aligned to the reference one by one.
+        A column of the query whose batches are aligned to the reference one by one. None takes the reference's own
+        column if the query has it, with only batches that the reference has too.
     correct_batch
-        Whether to align the query to the reference. None does so where it holds varied cells, and that brings them
-        clearly closer. With False, a cell that has every modality gets the same result whatever cells come with it.
+        Whether to align the query to the reference. With None, a batch of the reference gets the correction that was
+        fitted for it, and a new one is aligned if it holds varied cells and that brings them clearly closer. With
+        False, a cell that has every modality gets the same result whatever cells come with it.
     device
         As in :func:`scunc`.
     rng
@@ -88,68 +88,68 @@ def ingest(
         Each column that was carried over.
     `obsm[f"X_{key}"]`, `obsp[f"{key}_connectivities"]`, `obsp[f"{key}_distances"]`
         The cells in the reference's embedding, and their graph if there are 20 or more.
+
+    Examples
+    --------
+    >>> import mucluster as mc
+    >>> mdata = mc.datasets.simulate(1000, n_types=4)
+    >>> reference = mc.tl.scunc(mdata[:600], copy=True)
+    >>> query = mc.tl.ingest(mdata[600:], reference, obs="cell_type", copy=True)
+    >>> mc.metrics.accuracy(query.obs["cell_type"], query.obs["scunc_cell_type"])
+    1.0
     """
-    key, record = find_result(reference, key)
-    key_added, model, backend = key if key_added is None else key_added, record["model"], Backend.create(device, rng)
-    check_writable(query, key_added, copy=copy)
-    check_names_unique(query)
-    if "tree" in query.uns.get(key_added, {}):
-        raise ValueError(f"The query has its own fit named {key_added!r}, which would be lost. Set `key_added`.")
-    carried = {name: obs_column(reference, name, "obs") for name in ([obs] if isinstance(obs, str) else obs)}
-    found = match_modalities(query, record, layer)
-    cells, assays = pair(query, [choice for choice, _ in found.values()])
-    names = query.obs_names[cells].to_numpy()
-    batches = np.zeros(len(cells), int) if batch_key is None else batch_codes(query, batch_key, cells)
-    with computing():
-        matches = {name: Match(scan(a, names)[0], found[name][1]) for name, a in zip(found, assays, strict=True)}
-        stored = [from_plain(Stored, model["modalities"][name]) for name in model["order"]]
-        space, pool = query_space(
-            stored, [matches.get(name) for name in model["order"]], batches, correct_batch, backend
+    backend = Backend.create(device, rng)
+    with LIBRARY_LOCK:
+        stored = StoredResult.find(reference, key)
+        key_added = stored.key if key_added is None else key_added
+        handler = DataHandler(query)
+        check_writable(handler, key_added, copy=copy)
+        if "tree" in query.uns.get(key_added, {}):
+            raise ValueError(f"The query has its own fit named {key_added!r}, which would be lost. Set `key_added`.")
+        names = [obs] if isinstance(obs, str) else obs
+        carried = {name: DataHandler(reference).obs_column(name, "obs") for name in names}
+        reading = read_query(handler, stored.result, layer, batch_key)
+
+    model = stored.result.model
+    with computing(backend):
+        views = scan(reading.views)
+        placement = model.apply(views, backend, align=correct_batch)
+        columns = {"confidence": mapping_confidence(placement, model.landmarks, backend)}
+        graph = None
+        if len(views) >= MIN_CELLS:
+            graph = build_graph(placement.embedding, model.settings.n_neighbors, backend)
+        with LIBRARY_LOCK:
+            columns |= {name: _carry(column, stored, placement.embedding, backend) for name, column in carried.items()}
+
+    with LIBRARY_LOCK:
+        slots = Slots(
+            positions=reading.positions,
+            labels=as_labels(model.labels[placement.clusters]),
+            columns=columns,
+            embedding=host(placement.embedding),
+            graph=graph,
+            record=write_mapping(stored.key, batch_key, model.space, views),
         )
-        embedding, decision = _embed(record, space, backend)
-        classifier = from_plain(Classifier, model["classifier"])
-        labels = classifier.predict(decision, backend)
-        likeness, neighbors = familiarity(space.joint, pool)
-        sure = confidence(classifier.support(decision, labels, backend), labels, model["pool_labels"], neighbors)
-        columns = {"confidence": sure * likeness * space.present.any(1)}
-        columns |= {name: _carry(column, reference, key, embedding, backend) for name, column in carried.items()}
-        graph = build_graph(embedding, record["params"]["n_neighbors"], backend) if len(cells) >= MIN_CELLS else None
-    used = {
-        name: {"kind": m.assay.kind, "matrix": m.assay.source, "n_features_missing": (~m.available).sum()}
-        for name, m in matches.items()
-    }
-    result = as_labels(model["numbers"][labels], record["n_clusters"]).remove_unused_categories()
-    header = {"format_version": FORMAT_VERSION, "method": "ingest", "params": {"key": key, "batch_key": batch_key}}
-    slots = Slots(cells, result, columns, host(embedding), graph, record=to_plain({**header, "modalities": used}))
-    query = query.copy() if copy else query
-    write(query, key_added, slots)
-    for name in model["order"]:
-        if name not in matches:
-            _log.warning(f"the query has nothing that matches modality {name!r}: mapped without it")
-    _log.info(f"mapped {len(cells)} cells to {key!r} and added {key_added!r} (obs) and 'X_{key_added}' (obsm)")
-    return query if copy else None
+        written = write(handler, key_added, slots, copy=copy)
+        for name, reason in reading.left_out.items():
+            _log.warning(f"mapped without modality {name!r}: {reason}")
+        _log.info(f"mapped {len(views)} cells to {stored.key!r} and added {key_added!r} (obs), 'X_{key_added}' (obsm)")
+    return written
 
 
-def _embed(record: Mapping[str, Any], space: Space, backend: Backend) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return the embedding, and the coordinates that the stored classifier takes."""
-    model = record["model"]
-    if record["method"] == "plnmfg":
-        parts = [from_plain(Programme, model["programmes"][name]) for name in model["order"]]
-        return embed(space, parts, backend), space.joint
-    embedding = from_plain(Embedder, model["embedder"])(space, from_plain(Settings, record["params"]), backend)
-    return embedding, embedding
-
-
-def _carry(column: pd.Series, reference: MuData | AnnData, key: str, embedding: torch.Tensor, backend: Backend) -> Any:
-    clusters = pd.factorize(reference.obs[key])[0]
-    usable = column.notna().to_numpy() & clustered(reference, key)
+def _carry(
+    column: pd.Series, stored: StoredResult, embedding: torch.Tensor, backend: Backend
+) -> np.ndarray | pd.Categorical:
+    """Give each cell the commonest value, or the mean, among its neighbours in the reference."""
+    usable = column.notna().to_numpy() & stored.covered()
     if not usable.any():
         raise ValueError(f"`obs`: column {column.name!r} has no value for any clustered cell of the reference.")
-    groups = [np.flatnonzero(usable & (clusters == cluster)) for cluster in np.unique(clusters[usable])]
-    voters = np.concatenate([cells[backend.sample(len(cells), _VOTERS_PER_CLUSTER)] for cells in groups])
-    points = backend.tensor(np.asarray(reference.obsm[f"X_{key}"])[voters])
-    found, values = host(nearest(embedding, points, min(_VOTERS, len(voters)))[1]), column.iloc[voters]
+    clusters = pd.factorize(stored.column(), use_na_sentinel=False)[0]
+    voters = sample_by_group(np.where(usable, clusters, -1), _VOTERS_PER_CLUSTER, backend)
+    points = backend.tensor(stored.embedding()[voters])
+    neighbors = host(nearest(embedding, points, min(_VOTERS, len(voters)))[1])
+    values = column.iloc[voters]
     if pd.api.types.is_float_dtype(values):
-        return values.to_numpy(dtype=float)[found].mean(1)
-    values = pd.Categorical(values)
-    return pd.Categorical.from_codes(stats.mode(values.codes[found], axis=1).mode, dtype=values.dtype)
+        return values.to_numpy(dtype=float)[neighbors].mean(1)
+    labels = pd.Categorical(values)
+    return pd.Categorical.from_codes(stats.mode(labels.codes[neighbors], axis=1).mode, dtype=labels.dtype)

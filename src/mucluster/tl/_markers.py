@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from typing import Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -8,17 +8,22 @@ import scanpy as sc
 from anndata import AnnData
 from mudata import MuData
 
-from .._io._cells import check_names_unique, obs_column
+from .._checks import check_choice, check_count
+from .._cluster._tree import SMALLEST_CLUSTER
 from .._io._choose import choose
-from .._io._sources import list_sources
-from .._io._stored import default_key
+from .._io._handler import DataHandler
+from .._io._selection import Modalities, Names, Selection
+from .._io._stored import default_key, used_modalities
 from .._math._backend import Backend
-from .._prep._assay import Assay
-from .._prep._normalise import plain_normaliser
+from .._math._sample import sample_by_group
 from .._quiet import quiet_scanpy
-from ._parameters import check_count
+from .._space._normalise import Normaliser
+from .._space._scan import is_measured
+from .._space._views import Modality
 
-_METHODS = ("t-test", "t-test_overestim_var", "wilcoxon")
+Test = Literal["t-test", "t-test_overestim_var", "wilcoxon"]
+
+_SIGNIFICANCE = 0.05
 
 
 def markers(
@@ -26,9 +31,9 @@ def markers(
     n_features: int = 10,
     *,
     key: str | None = None,
-    modalities: str | Sequence[str] | Mapping[str, str] | None = None,
-    layer: str | Mapping[str, str] | None = None,
-    method: str = "t-test",
+    modalities: Modalities | None = None,
+    layer: Names | None = None,
+    method: Literal["t-test", "t-test_overestim_var", "wilcoxon"] = "t-test",
     max_cells: int = 300,
     rng: int | np.random.Generator | None = 0,
 ) -> pd.DataFrame:
@@ -63,52 +68,61 @@ def markers(
     """
     check_count("n_features", n_features)
     check_count("max_cells", max_cells)
-    if method not in _METHODS:
-        raise ValueError(f"`method` must be one of {_METHODS}, not {method!r}.")
-    sources = list_sources(data)
-    check_names_unique(data)
+    check_choice("method", method, get_args(Test))
+    backend = Backend.create("cpu", rng)
+    handler = DataHandler(data)
+    handler.check_cell_names()
     key = default_key(data) if key is None else key
-    labels = obs_column(data, key, "key").astype("category")
-    if modalities is None and "format_version" in (record := data.uns.get(key, {})):
-        modalities = [name for name in record["modalities"] if name in sources]
-    backend, parts = Backend.create("cpu", rng), []
-    for choice in choose(sources, modalities or None, layer, None, None)[0]:
-        codes = labels.reindex(choice.source.adata.obs_names).cat.codes.to_numpy()
-        groups = [np.flatnonzero(codes == code) for code in range(len(labels.cat.categories))]
-        rows = np.sort(np.concatenate([cells[backend.sample(len(cells), max(max_cells, 2))] for cells in groups]))
-        parts.append(_rank(choice.assay.keep_rows(rows), codes[rows], n_features, method) if len(rows) else None)
-    if all(part is None for part in parts):
+    labels = handler.obs_column(key, "key").astype("category")
+    if modalities is None:
+        modalities = [name for name in used_modalities(data, key) or () if name in handler.names] or None
+
+    parts = []
+    for modality in choose(handler, Selection(modalities=modalities, layer=layer))[0]:
+        clusters = labels.reindex(handler.adata(modality.name).obs_names).cat.codes.to_numpy(dtype=int)
+        rows = sample_by_group(clusters, max(max_cells, SMALLEST_CLUSTER), backend)
+        if len(rows):
+            parts += _rank(modality.keep_rows(rows), clusters[rows], n_features, method)
+    if not parts:
         raise ValueError(f"Markers need two clusters of at least two cells, and {key!r} does not have them.")
-    table = pd.concat(parts).sort_values("cluster", kind="stable", ignore_index=True)
+    table = pd.concat(parts)
+    table = table[(table["score"] > 0) & (table["p_adjusted"] < _SIGNIFICANCE)]
+    table = table.sort_values("cluster", kind="stable", ignore_index=True)
     return table.assign(cluster=pd.Categorical.from_codes(table["cluster"], labels.cat.categories))
 
 
-def _rank(assay: Assay, codes: np.ndarray, n_features: int, method: str) -> pd.DataFrame | None:
-    block = assay.matrix.read(assay.encoding.decode)
-    keep = np.asarray((block != 0).sum(1)).ravel() > (0 if block.shape[1] > 3 else -1)
-    keep &= np.bincount(codes[keep], minlength=codes.max() + 1)[codes] >= 2
-    if len(present := np.unique(codes[keep])) < 2:
-        return None
-    block, codes = block[keep], codes[keep]
-    values = plain_normaliser(block, assay.kind, assay.encoding)(block)[0]
-    groups = pd.DataFrame({"group": pd.Categorical(codes.astype(str))}, index=np.arange(len(codes)).astype(str))
-    scratch = AnnData(values, obs=groups)
+def _rank(modality: Modality, clusters: np.ndarray, n_features: int, method: Test) -> list[pd.DataFrame]:
+    """Return a table of one modality's best features for each cluster that has enough cells with it."""
+    block = modality.matrix.read(modality.encoding.decode)
+    n_entries = np.asarray((block != 0).sum(1)).ravel()
+    keep = is_measured(n_entries, block.shape[1], modality.kind)
+    sizes = np.bincount(clusters[keep], minlength=clusters.max() + 1)
+    keep &= sizes[clusters] >= SMALLEST_CLUSTER
+    block = block[keep]
+    clusters = clusters[keep]
+    if len(np.unique(clusters)) < 2:
+        return []
+    values = Normaliser.fit(block, modality.kind, modality.encoding)(block)[0]
     with quiet_scanpy():
-        sc.tl.rank_genes_groups(scratch, "group", method=method, n_genes=min(n_features, values.shape[1]))
-    found, parts = scratch.uns["rank_genes_groups"], []
-    for code in present:
-        features = found["names"][group := str(code)].astype(int)
+        scratch = AnnData(values)
+        scratch.obs["cluster"] = pd.Categorical(clusters.astype(str))
+        sc.tl.rank_genes_groups(scratch, "cluster", method=method, n_genes=min(n_features, values.shape[1]))
+    found = scratch.uns["rank_genes_groups"]
+    tables = []
+    for cluster in np.unique(clusters):
+        group = str(cluster)
+        features = found["names"][group].astype(int)
         positive = values[:, features] > 0
         columns = {
-            "cluster": code,
-            "modality": assay.name,
+            "cluster": cluster,
+            "modality": modality.name,
             "rank": np.arange(len(features)) + 1,
-            "feature": assay.feature_names[features],
+            "feature": modality.feature_names[features],
             "score": found["scores"][group],
-            "log2_fold_change": np.nan if assay.encoding.form == "signed" else found["logfoldchanges"][group],
+            "log2_fold_change": np.nan if modality.encoding.form == "signed" else found["logfoldchanges"][group],
             "p_adjusted": found["pvals_adj"][group],
-            "share_in": np.asarray(positive[codes == code].mean(0)).ravel(),
-            "share_out": np.asarray(positive[codes != code].mean(0)).ravel(),
+            "share_in": np.asarray(positive[clusters == cluster].mean(0)).ravel(),
+            "share_out": np.asarray(positive[clusters != cluster].mean(0)).ravel(),
         }
-        parts.append(pd.DataFrame(columns))
-    return pd.concat(parts).query("score > 0 and p_adjusted < 0.05")
+        tables.append(pd.DataFrame(columns))
+    return tables

@@ -1,66 +1,66 @@
 from __future__ import annotations
 
-import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
+from typing import Literal
 
 import numpy as np
 from anndata import AnnData
 from mudata import MuData
-from sklearn.exceptions import ConvergenceWarning
 
-from .. import _log
-from .._cluster._classify import Classifier
-from .._cluster._merge import Merger
-from .._io._read import Request
-from .._math._backend import Backend, host
-from .._plnmfg import _start
-from .._plnmfg._data import Data
-from .._plnmfg._factors import embed, programmes
-from .._plnmfg._settings import PRESETS, Settings
-from .._plnmfg._solve import Factorisation
-from .._prep._space import Modality, Space
-from ._fit import find_leaves, run
-from ._parameters import fill_settings, shared_docs
-from ._result import Fitted
+from .._cluster._settings import HierarchySettings
+from .._io._selection import Mask, Modalities, Names, Selection
+from .._plnmfg._settings import PlnmfgSettings
+from ._docs import shared_docs
+from ._fit import cluster
+from ._presets import with_paper_preset
 
 
+@with_paper_preset(
+    n_factors=40,
+    imputation_penalty=0.0,
+    pseudo_label_weight=0.001,
+    centroid_weight=0.01,
+    graph_weight=1.0,
+    max_iter=20,
+    n_neighbors=5,
+)
 @shared_docs
 def plnmfg(
     data: MuData | AnnData,
     *,
     n_clusters: int | None = None,
-    modalities: str | Sequence[str] | Mapping[str, str] | None = None,
-    layer: str | Mapping[str, str] | None = None,
-    use_rep: str | Mapping[str, str] | None = None,
-    mask_var: str | np.ndarray | Mapping[str, str | np.ndarray] | None = None,
-    mask_obs: str | np.ndarray | None = None,
+    modalities: Modalities | None = None,
+    layer: Names | None = None,
+    use_rep: Names | None = None,
+    mask_var: Mask | Mapping[str, Mask] | None = None,
+    mask_obs: Mask | None = None,
     batch_key: str | None = None,
     weights: Mapping[str, float] | None = None,
-    preset: str = "default",
+    preset: Literal["default", "paper"] = "default",
     device: str = "auto",
     rng: int | np.random.Generator | None = 0,
     key_added: str | None = None,
     copy: bool = False,
     pseudo_labels: str | None = None,
-    n_factors: int | None = None,
-    impute: bool | None = None,
-    imputation_penalty: float | None = None,
-    pseudo_label_weight: float | None = None,
-    adaptive_weights: bool | None = None,
-    weight_exponent: float | None = None,
-    centroid_weight: float | None = None,
-    graph_weight: float | None = None,
-    max_iter: int | None = None,
-    tol: float | None = None,
-    n_neighbors: int | None = None,
-    resolution: float | None = None,
-    flavor: str | None = None,
-    merge_rule: str | None = None,
-    merge_threshold: float | None = None,
-    max_cells: int | None = None,
+    n_factors: int | Literal["auto"] = "auto",
+    impute: bool = True,
+    imputation_penalty: float = 1.0,
+    pseudo_label_weight: float = 0.02,
+    adaptive_weights: bool = True,
+    weight_exponent: float = 5.0,
+    centroid_weight: float = 0.1,
+    graph_weight: float = 0.5,
+    max_iter: int = 100,
+    tol: float = 1e-3,
+    neighbors_key: str | None = None,
+    n_neighbors: int = 20,
+    resolution: float = 3.0,
+    flavor: Literal["igraph", "leidenalg"] = "igraph",
+    merge_rule: Literal["evidence", "dip"] = "evidence",
+    merge_threshold: float = 0.45,
+    max_cells: int = 15_000,
 ) -> MuData | AnnData | None:
-    """Find cell types, and the programmes of features behind them, with PLNMFG (Yuan et al. 2025).
+    """Find cell types, and the programmes of features behind them, with PLNMFG (:ref:`Yuan et al. 2025 <yuan>`).
 
     The modalities are factorised together into non-negative loadings and factors, while dropouts are imputed and
     cluster memberships are fitted under a graph. :doc:`/plnmfg` lists each preset's values.
@@ -72,7 +72,7 @@ def plnmfg(
         An `obs` column of your own labels, with missing values for the cells that have none. They replace the k-means
         pseudo-labels Y, and clusters with different labels are kept apart.
     n_factors
-        The number of factors, k. With 0 it is five more than the number of clusters.
+        The number of factors, k. With `"auto"` or 0 it is five more than the clusters that it starts from.
     impute
         Whether to impute dropouts, S.
     imputation_penalty
@@ -107,57 +107,40 @@ def plnmfg(
     >>> mdata["adt"].varm["plnmfg_loadings"].shape
     (30, 9)
     """
-    arguments = dict(locals())
-    settings = fill_settings(PRESETS, preset, arguments)
-    if weights is not None:
-        settings = replace(settings, adaptive_weights=False)
-    return run("plnmfg", data, arguments, settings, fit_plnmfg)
-
-
-def fit_plnmfg(settings: Settings, space: Space, request: Request, n_clusters: int | None, backend: Backend) -> Fitted:
-    """Start from the merged partition, factorise, and read the labels from the memberships."""
-    joint = space.joint[backend.index(space.core)]
-    points = host(joint)
-    graph, leaves = find_leaves(joint, n_clusters, settings, backend)
-    classes = guides = None
-    if request.classes is not None:
-        classes = request.classes[space.core]
-        leaves, guides = _start.guide_leaves(points, leaves, classes)
-    merger = Merger(points, graph.connectivities, leaves, settings.merge_rule, guides)
-    for last in (False, True):  # Reassigning clears the borders, and the pairs are then judged again.
-        merger.merge(-np.inf if n_clusters and last else settings.merge_threshold, n_clusters or 1)
-        merger.move(Classifier.fit(joint, merger.labels, backend).predict(joint, backend))
-        if not last:
-            merger.rescore(points)
-    start, count = merger.labels, len(merger.clusters)
-
-    fit = Factorisation(
-        [_data(modality, space.core, settings, backend) for modality in space.modalities],
-        [_start.pseudo_labels(view.contiguous(), count, classes, backend) for view in joint.split(space.widths, 1)],
-        np.array([modality.weighting.weight for modality in space.modalities]),
-        _start.make_laplacian(graph.connectivities, count, backend),
-        _start.start_factors(points, start, min(settings.n_factors or count + 5, len(points) // 3), backend),
-        _start.start_memberships(start, backend),
-        settings,
+    selection = Selection(
+        modalities=modalities,
+        layer=layer,
+        use_rep=use_rep,
+        mask_var=mask_var,
+        mask_obs=mask_obs,
+        batch_key=batch_key,
+        weights=weights,
+        neighbors_key=neighbors_key,
+        pseudo_labels=pseudo_labels,
     )
-    with _log.progress("PLNMFG", "iterations") as tick:
-        converged = fit.run(tick)
-    if not converged:
-        message = f"PLNMFG did not converge in {settings.max_iter} iterations. Raise `max_iter` or `tol`."
-        warnings.warn(message, ConvergenceWarning, stacklevel=5)
-    merger.move(fit.labels(start, backend))
-    merger.rescore(points)
-    parts = programmes(fit)
-    names = [assay.name for assay in request.assays]
-    model = {"programmes": dict(zip(names, parts, strict=True)), "adaptive_weights": fit.a, "converged": converged}
-    classifier = Classifier.fit(joint, merger.labels, backend)
-    loadings = [part.loadings for part in parts]
-    return Fitted(embed(space, parts, backend), space.joint, merger, classifier, fit.history, model, loadings)
-
-
-def _data(modality: Modality, cells: np.ndarray, settings: Settings, backend: Backend) -> Data:
-    correction = None
-    if modality.shifts is not None:
-        correction = modality.shifts[backend.index(cells)], backend.tensor(modality.reducer.axes)
-    penalty = settings.imputation_penalty if settings.impute else None
-    return Data(*modality.features(cells), correction, penalty, backend)
+    method = PlnmfgSettings(
+        n_factors=n_factors,
+        impute=impute,
+        imputation_penalty=imputation_penalty,
+        pseudo_label_weight=pseudo_label_weight,
+        adaptive_weights=adaptive_weights if weights is None else False,
+        weight_exponent=weight_exponent,
+        centroid_weight=centroid_weight,
+        graph_weight=graph_weight,
+        max_iter=max_iter,
+        tol=tol,
+    )
+    clustering = HierarchySettings(
+        n_clusters=n_clusters,
+        n_neighbors=n_neighbors,
+        resolution=resolution,
+        flavor=flavor,
+        merge_rule=merge_rule,
+        merge_threshold=merge_threshold,
+        max_cells=max_cells,
+        min_clusters=1,
+        patience=1,
+        assignment="student",
+    )
+    key = "plnmfg" if key_added is None else key_added
+    return cluster(data, selection, method, clustering, preset=preset, device=device, rng=rng, key=key, copy=copy)

@@ -1,64 +1,80 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
 import numpy as np
 from anndata import AnnData
 from mudata import MuData
 
-from .. import _log
-from .._cluster._merge import Merger
-from .._io._read import Request
-from .._math._backend import Backend
-from .._prep._space import Space
-from .._scunc._settings import PRESETS, Settings
-from .._scunc._train import Trainer
-from ._fit import find_leaves, run
-from ._parameters import fill_settings, shared_docs
-from ._result import Fitted
+from .._cluster._settings import HierarchySettings
+from .._io._selection import Mask, Modalities, Names, Selection
+from .._scunc._settings import ScuncSettings
+from ._docs import shared_docs
+from ._fit import cluster
+from ._presets import with_paper_preset
 
 
+@with_paper_preset(
+    features="scaled",
+    hidden_layers=(512, 256, 128),
+    code_size=100,
+    n_landmarks=256,
+    noise=0.0,
+    modality_dropout=0.0,
+    learning_rate=1e-4,
+    batch_size=1024,
+    epoch_size="all",
+    pretrain_epochs=100,
+    patience=50,
+    min_clusters=3,
+    assignment="nearest",
+    n_neighbors=15,
+    merge_rule="dip",
+    merge_threshold=1.0,
+)
 @shared_docs
 def scunc(
     data: MuData | AnnData,
     *,
     n_clusters: int | None = None,
-    modalities: str | Sequence[str] | Mapping[str, str] | None = None,
-    layer: str | Mapping[str, str] | None = None,
-    use_rep: str | Mapping[str, str] | None = None,
-    mask_var: str | np.ndarray | Mapping[str, str | np.ndarray] | None = None,
-    mask_obs: str | np.ndarray | None = None,
+    modalities: Modalities | None = None,
+    layer: Names | None = None,
+    use_rep: Names | None = None,
+    mask_var: Mask | Mapping[str, Mask] | None = None,
+    mask_obs: Mask | None = None,
     batch_key: str | None = None,
     weights: Mapping[str, float] | None = None,
-    preset: str = "default",
+    preset: Literal["default", "paper"] = "default",
     device: str = "auto",
     rng: int | np.random.Generator | None = 0,
     key_added: str | None = None,
     copy: bool = False,
-    features: str | None = None,
-    hidden_layers: Sequence[int] | None = None,
-    code_size: int | None = None,
-    attention: bool | None = None,
-    n_landmarks: int | None = None,
-    noise: float | None = None,
-    modality_dropout: float | None = None,
-    learning_rate: float | None = None,
-    batch_size: int | None = None,
-    epoch_size: int | None = None,
-    pretrain_epochs: int | None = None,
-    patience: int | None = None,
-    clustering_weight: float | None = None,
-    reconstruction_weight: float | None = None,
-    min_clusters: int | None = None,
-    assignment: str | None = None,
-    n_neighbors: int | None = None,
-    resolution: float | None = None,
-    flavor: str | None = None,
-    merge_rule: str | None = None,
-    merge_threshold: float | None = None,
-    max_cells: int | None = None,
+    features: Literal["reduced", "scaled"] = "reduced",
+    hidden_layers: Sequence[int] = (64,),
+    code_size: int | Literal["auto"] = "auto",
+    attention: bool = True,
+    n_landmarks: int = 64,
+    noise: float = 1.0,
+    modality_dropout: float = 0.3,
+    learning_rate: float = 3e-3,
+    batch_size: int = 256,
+    epoch_size: int | Literal["all"] = 2560,
+    pretrain_epochs: int = 20,
+    patience: int = 1,
+    clustering_weight: float = 0.1,
+    reconstruction_weight: float = 100.0,
+    min_clusters: int = 1,
+    assignment: Literal["student", "nearest"] = "student",
+    neighbors_key: str | None = None,
+    n_neighbors: int = 20,
+    resolution: float = 3.0,
+    flavor: Literal["igraph", "leidenalg"] = "igraph",
+    merge_rule: Literal["evidence", "dip"] = "evidence",
+    merge_threshold: float = 0.45,
+    max_cells: int = 15_000,
 ) -> MuData | AnnData | None:
-    """Find cell types and their number with scUNC (Hu et al.).
+    """Find cell types and their number with scUNC (:ref:`Hu et al. <hu>`).
 
     An autoencoder fuses the modalities, Leiden splits its embedding into micro-clusters, and training alternates with
     merging until no two clusters look like one population. :doc:`/scunc` lists each preset's values.
@@ -71,7 +87,7 @@ def scunc(
     hidden_layers
         The widths of each encoder's hidden layers. The decoders mirror them.
     code_size
-        The size of the joint code. With 0 it is that of the input, and the network starts as the identity.
+        The size of the joint code. With `"auto"` or 0 it is that of the input, and the network starts as the identity.
     attention
         Whether the fusion has its attention term.
     n_landmarks
@@ -85,7 +101,7 @@ def scunc(
     batch_size
         The cells in each training step.
     epoch_size
-        The most cells in an epoch, or 0 for all of them.
+        The most cells in an epoch, or `"all"` or 0 for no limit.
     pretrain_epochs
         The epochs on the reconstruction loss alone.
     patience
@@ -112,21 +128,42 @@ def scunc(
     >>> mdata.obs["scunc"].nunique()
     4
     """
-    arguments = dict(locals())
-    settings = fill_settings(PRESETS, preset, arguments)
-    return run("scunc", data, arguments, settings, fit_scunc)
-
-
-def fit_scunc(settings: Settings, space: Space, request: Request, n_clusters: int | None, backend: Backend) -> Fitted:
-    """Pre-train, find micro-clusters, then alternate training with merging."""
-    if 0 < settings.code_size < len(space.modalities):
-        raise ValueError(f"`code_size` must be 0, or at least the number of modalities, not {settings.code_size}.")
-    with _log.progress("scUNC", "epochs") as tick:
-        trainer = Trainer(space, settings, backend, tick)
-        trainer.pretrain()
-        graph, leaves = find_leaves(points := trainer.embed(), n_clusters, settings, backend)
-        merger = Merger(trainer.witness(points), graph.connectivities, leaves, settings.merge_rule)
-        classifier = trainer.alternate(merger, points, n_clusters)
-    embedder = trainer.embedder()
-    embedding = embedder(space, settings, backend)
-    return Fitted(embedding, embedding, merger, classifier, trainer.history, {"embedder": embedder})
+    selection = Selection(
+        modalities=modalities,
+        layer=layer,
+        use_rep=use_rep,
+        mask_var=mask_var,
+        mask_obs=mask_obs,
+        batch_key=batch_key,
+        weights=weights,
+        neighbors_key=neighbors_key,
+    )
+    method = ScuncSettings(
+        features=features,
+        hidden_layers=hidden_layers,
+        code_size=code_size,
+        attention=attention,
+        n_landmarks=n_landmarks,
+        noise=noise,
+        modality_dropout=modality_dropout,
+        learning_rate=learning_rate,
+        batch_size=batch_size,
+        epoch_size=epoch_size,
+        pretrain_epochs=pretrain_epochs,
+        clustering_weight=clustering_weight,
+        reconstruction_weight=reconstruction_weight,
+    )
+    clustering = HierarchySettings(
+        n_clusters=n_clusters,
+        n_neighbors=n_neighbors,
+        resolution=resolution,
+        flavor=flavor,
+        merge_rule=merge_rule,
+        merge_threshold=merge_threshold,
+        max_cells=max_cells,
+        min_clusters=min_clusters,
+        patience=patience,
+        assignment=assignment,
+    )
+    key = "scunc" if key_added is None else key_added
+    return cluster(data, selection, method, clustering, preset=preset, device=device, rng=rng, key=key, copy=copy)

@@ -1,22 +1,24 @@
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from mudata import MuData
 
 from .. import _log
-from .._io._plain import from_plain
-from .._io._stored import clustered, find_result, fit_arguments
+from .._checks import check_count
+from .._io._handler import DataHandler
+from .._io._read import read_views
+from .._io._stored import StoredResult
 from .._math._backend import Backend
-from .._plnmfg._settings import Settings as PlnmfgSettings
-from .._scunc._settings import Settings as ScuncSettings
-from ._fit import Method, compute
-from ._parameters import check_count
-from ._plnmfg import fit_plnmfg
-from ._scunc import fit_scunc
-
-_METHODS: dict[str, tuple[type, Method]] = {"scunc": (ScuncSettings, fit_scunc), "plnmfg": (PlnmfgSettings, fit_plnmfg)}
+from .._math._modes import computing
+from .._plnmfg._embedder import PlnmfgEmbedder
+from .._quiet import LIBRARY_LOCK
+from .._scunc._embedder import ScuncEmbedder
+from .._space._scan import scan
+from ._fit import fit_model
 
 
 def stability(
@@ -51,26 +53,36 @@ def stability(
     best-matching new cluster: `jaccard` and `jaccard_min`. 1 means that it came back exactly. Around 0.5, it is
     often split or merged.
     """
-    key, record = find_result(data, key)
     check_count("n_runs", n_runs)
     if not 0 < fraction <= 1:
         raise ValueError(f"`fraction` must be above 0 and at most 1, not {fraction!r}.")
-    backend, params, labels = Backend.create(device, rng), record["params"], data.obs[key].where(clustered(data, key))
-    settings_type, method = _METHODS[record["method"]]
-    arguments = fit_arguments(record) | {
-        name: params.get(name) for name in ("n_clusters", "batch_key", "pseudo_labels")
-    }
-    if params["fixed_weights"]:
-        arguments["weights"] = {name: used["weight"] for name, used in record["modalities"].items()}
-    cells, runs = np.flatnonzero(labels.notna()), []
-    with _log.progress("stability", "fits") as tick:
+    backend = Backend.create(device, rng)
+    with LIBRARY_LOCK:
+        stored = StoredResult.find(data, key)
+        labels = stored.column().where(stored.covered())
+        selection = replace(stored.result.selection(), mask_obs=labels.notna().to_numpy())
+        reading = read_views(DataHandler(data), selection)
+
+    model = stored.result.model
+    assert isinstance(model.embedder, ScuncEmbedder | PlnmfgEmbedder)
+    runs = []
+    with computing(backend), _log.progress("stability", "fits") as tick:
+        views = scan(reading.views)
         for _ in range(n_runs):
-            mask = np.zeros(data.n_obs, bool)
-            mask[cells[backend.sample(len(cells), round(fraction * len(cells)))]] = True
-            slots = compute(data, arguments | {"mask_obs": mask}, from_plain(settings_type, params), method, backend)
-            table = pd.crosstab(labels.iloc[slots.cells].to_numpy(), slots.labels.codes)
-            runs.append((table / (table.sum(axis=1).to_numpy()[:, None] + table.sum().to_numpy() - table)).max(axis=1))
+            cells = backend.sample(len(views), round(fraction * len(views)))
+            placement = fit_model(views.subset(cells), model.embedder.settings, model.settings, backend)[1]
+            runs.append((reading.positions[cells], placement.clusters))
             tick()
-    indices, sizes = pd.concat(runs, axis=1), labels.value_counts(sort=False)
-    columns = {"n_cells": sizes, "jaccard": indices.mean(axis=1), "jaccard_min": indices.min(axis=1)}
-    return pd.DataFrame(columns, index=sizes.index[sizes > 0]).rename_axis("cluster")
+
+    with LIBRARY_LOCK:
+        indices = pd.concat([_best_jaccard(labels.iloc[positions], new) for positions, new in runs], axis=1)
+        sizes = labels.value_counts(sort=False)
+        columns = {"n_cells": sizes, "jaccard": indices.mean(axis=1), "jaccard_min": indices.min(axis=1)}
+        return pd.DataFrame(columns, index=sizes.index[sizes > 0]).rename_axis("cluster")
+
+
+def _best_jaccard(labels: pd.Series, new_labels: np.ndarray) -> pd.Series:
+    """Return each cluster's Jaccard index with the new cluster that matches it best."""
+    shared = pd.crosstab(labels.to_numpy(), new_labels)
+    union = shared.sum(axis=1).to_numpy()[:, None] + shared.sum().to_numpy() - shared
+    return (shared / union).max(axis=1)

@@ -5,8 +5,8 @@ import pandas as pd
 from anndata import AnnData
 from mudata import MuData
 
-from .._io._stored import find_result, fitted_features
-from ._parameters import check_count
+from .._checks import check_count
+from .._io._stored import StoredResult
 
 
 def top_features(data: MuData | AnnData, n_features: int = 10, *, key: str | None = None) -> pd.DataFrame:
@@ -27,13 +27,18 @@ def top_features(data: MuData | AnnData, n_features: int = 10, *, key: str | Non
     and `loading`. Features are ranked by the size of their loading, and those with none are left out.
     """
     check_count("n_features", n_features)
-    model = find_result(data, key, "plnmfg")[1]["model"]
+    stored = StoredResult.find(data, key, "plnmfg")
     parts = []
-    for name in model["order"]:
-        names, loadings = fitted_features(model, name), model["programmes"][name]["loadings"]
-        best = np.argsort(-np.abs(loadings), axis=0, kind="stable")[:n_features]
+    for fitted, programmes in zip(stored.result.model.space.modalities, stored.factors.programmes, strict=True):
+        best = np.argsort(-np.abs(programmes.loadings), axis=0, kind="stable")[:n_features]
         ranks, factors = np.indices(best.shape).reshape(2, -1)
-        columns = {"factor": factors, "modality": name, "rank": ranks + 1, "feature": names[best.ravel()]}
-        parts.append(pd.DataFrame({**columns, "loading": loadings[best.ravel(), factors]}))
+        columns = {
+            "factor": factors,
+            "modality": fitted.name,
+            "rank": ranks + 1,
+            "feature": fitted.chosen_features[best.ravel()],
+            "loading": programmes.loadings[best.ravel(), factors],
+        }
+        parts.append(pd.DataFrame(columns))
     table = pd.concat(parts)
     return table[table["loading"] != 0].sort_values("factor", kind="stable", ignore_index=True)

@@ -1,0 +1,136 @@
+"""The score of every pair of clusters."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from scipy import sparse
+from scipy.special import expit
+
+from .._math._backend import TINY
+from .._math._linear import indicator
+from ._scores import Cluster, are_remote, dip_p_value, project, separation
+from ._settings import MergeRule
+
+N_BINS = 40
+"""Of the histogram that is kept of each test."""
+
+_TOUCHING = 0.003  # A normalised cut. A remote pair that is linked more weakly cannot reach any usual threshold.
+_CONFLICT = 3  # Scores lie between -1 and 1, so a pair with this taken off comes after all others.
+
+
+@dataclass(frozen=True)
+class PairTest:
+    """The test of two clusters, as it was run."""
+
+    a: int
+    b: int
+    score: float
+    span: tuple[float, float]
+    """The ends of the histogram, on the line between the clusters."""
+    counts: np.ndarray
+    """2 x bins: the tested cells of `a` and of `b`."""
+
+
+def histogram(left: np.ndarray, right: np.ndarray) -> tuple[tuple[float, float], np.ndarray]:
+    """Return the span of two projected clusters, and the counts of each in the same bins."""
+    edges = np.histogram_bin_edges(np.concatenate([left, right]).astype(np.float64), N_BINS)
+    return (edges[0], edges[-1]), np.array([np.histogram(side, edges)[0] for side in (left, right)])
+
+
+class PairScores:
+    """The scores between the clusters of one partition, kept up to date as clusters are joined.
+
+    It is built anew whenever cells have moved. A joined cluster goes by the lower of the two numbers.
+
+    Parameters
+    ----------
+    points
+        The coordinates in which pairs are tested.
+    graph
+        Their graph.
+    labels
+        Each cell's cluster.
+    classes
+        For each cluster, a class that the user gave it, or -1. Clusters of different classes are joined last.
+    rule
+        How pairs are scored.
+    """
+
+    def __init__(
+        self, points: np.ndarray, graph: sparse.csr_matrix, labels: np.ndarray, classes: np.ndarray, rule: MergeRule
+    ) -> None:
+        n_clusters = len(classes)
+        member = indicator(labels, n_clusters)
+        self._rule = rule
+        self._classes = classes.copy()
+        self._clusters = {label: Cluster(points[labels == label]) for label in range(n_clusters)}
+        self._edges = (member.T @ (graph @ member)).toarray().astype(np.float64)
+        self._volumes = self._edges.sum(1) + TINY
+        self._total_volume = self._volumes.sum()
+        self._scores = np.full((n_clusters, n_clusters), -np.inf)
+        for a, b in combinations(self._clusters, 2):
+            self._update(a, b)
+
+    def best(self) -> tuple[int, int, float]:
+        """Return the pair that is most likely to be one population, and its score."""
+        a, b = sorted(map(int, np.unravel_index(self._scores.argmax(), self._scores.shape)))
+        return a, b, float(self._scores[a, b])
+
+    def join(self, a: int, b: int) -> None:
+        """Let cluster `b` join `a`."""
+        points = np.concatenate([self._clusters[a].points, self._clusters.pop(b).points])
+        self._clusters[a] = Cluster(points)
+        self._classes[a] = max(self._classes[a], self._classes[b])
+        self._volumes[a] += self._volumes[b]
+        self._edges[a] += self._edges[b]
+        self._edges[:, a] += self._edges[:, b]
+        self._scores[b] = -np.inf
+        self._scores[:, b] = -np.inf
+        for other in self._clusters.keys() - {a}:
+            self._update(min(a, other), max(a, other))
+
+    def matrix(self) -> np.ndarray:
+        """Return the scores between the clusters that are left, from 0 to 1, with ones on the diagonal."""
+        left = list(self._clusters)
+        scores = self._scores[np.ix_(left, left)].clip(min=0)
+        np.fill_diagonal(scores, 1)
+        return scores
+
+    def tests(self) -> list[PairTest]:
+        """Return the tests of the clusters that are left, which are numbered from 0. Remote pairs have none."""
+        tests = []
+        for (i, a), (j, b) in combinations(enumerate(self._clusters), 2):
+            if self._is_remote(a, b):
+                continue
+            span, counts = histogram(*project(self._clusters[a], self._clusters[b], self._rule))
+            score = self._scores[a, b] + _CONFLICT * self._conflict(a, b)
+            tests.append(PairTest(i, j, float(score), span, counts))
+        return tests
+
+    def _update(self, a: int, b: int) -> None:
+        score = self._score(a, b) - _CONFLICT * self._conflict(a, b)
+        self._scores[a, b] = score
+        self._scores[b, a] = score
+
+    def _score(self, a: int, b: int) -> float:
+        if self._is_remote(a, b):  # Below every tested pair, and ordered by distance.
+            distance = float(np.linalg.norm(self._clusters[a].mean - self._clusters[b].mean))
+            return 1 / (1 + distance) - 1
+        left, right = project(self._clusters[a], self._clusters[b], self._rule)
+        if self._rule == "dip":
+            return dip_p_value(left, right)
+        share = (self._volumes[a] + self._volumes[b]) / self._total_volume
+        return float(expit(-separation(left, right, self._cut(a, b), share)))
+
+    def _cut(self, a: int, b: int) -> float:
+        return float(self._edges[a, b] / self._volumes[a] + self._edges[a, b] / self._volumes[b])
+
+    def _is_remote(self, a: int, b: int) -> bool:
+        return self._cut(a, b) < _TOUCHING and are_remote(self._clusters[a], self._clusters[b])
+
+    def _conflict(self, a: int, b: int) -> bool:
+        both_known = min(self._classes[a], self._classes[b]) >= 0
+        return bool(both_known and self._classes[a] != self._classes[b])

@@ -1,0 +1,126 @@
+"""Choose one modality's matrix, and tell its kind and its features."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from .._math._linear import entries
+from .._math._sample import evenly
+from .._space._encoding import FORMS, Encoding, detect_encoding
+from .._space._matrix import Matrix
+from .._space._views import KINDS, Kind, Modality
+from ._handler import DataHandler
+from ._kinds import control_features, detect_kind
+from ._selection import Mask
+
+PROBE_ROWS = 400
+"""The rows by which a matrix is judged: what 1% of the cells have is then seen, with a chance of 98%."""
+
+_BINARY_RANK = FORMS.index("signed") - 0.5  # Zeros and ones are a mask, a binarised copy or a placeholder.
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    """A matrix, with what a sample of its rows shows."""
+
+    place: str
+    matrix: Matrix
+    feature_names: pd.Index
+    columns: np.ndarray
+    probe: sparse.csr_matrix
+    """The sampled rows that hold something, with finite values only."""
+    all_nan: np.ndarray
+    encoding: Encoding
+
+    @property
+    def rank(self) -> float:
+        """How far the values are from raw counts. Lower is better."""
+        is_telling = self.probe.nnz > 0 and (self.probe.max() > 1 or self.place == "X")
+        return FORMS.index(self.encoding.form) if is_telling else _BINARY_RANK
+
+
+def read_modality(
+    handler: DataHandler, name: str, kind: Kind | None = None, place: str | None = None, mask: Mask | None = None
+) -> Modality:
+    """Describe a modality. What is not given is detected. Its rows are not yet paired with cells."""
+    best = _best_candidate(handler, name, [place] if place else handler.places(name))
+    is_embedding = best.place.startswith("obsm") and not handler.is_in_obsm(name)
+    if is_embedding:
+        kind = "generic"
+    elif kind is None:
+        role = handler.role(name)
+        hint = next((option for option in KINDS if option == role), None)
+        kind = detect_kind(hint, best.probe, best.encoding)
+    as_it_is = kind == "generic" and best.encoding.form != "signed"
+    modality = Modality(
+        name=name,
+        kind=kind,
+        place=best.place,
+        matrix=best.matrix,
+        encoding=Encoding("normalised") if as_it_is else best.encoding,
+        feature_names=best.feature_names.to_numpy(dtype=object),
+        columns=best.columns,
+        cells=np.arange(best.matrix.shape[0]),
+        mask=None if mask is None or is_embedding else _feature_mask(handler, name, mask, best),
+    )
+    modality = modality.without(best.all_nan, "all NaN")
+    if kind == "adt" and modality.mask is None:
+        modality = modality.without(control_features(modality.feature_names), "isotype controls or hashtags")
+    return modality
+
+
+def _best_candidate(handler: DataHandler, name: str, places: list[str]) -> _Candidate:
+    adata = handler.adata(name)
+    if not places or adata.n_obs == 0 or (adata.n_vars == 0 and not places[0].startswith("obsm")):
+        raise ValueError(
+            f"Modality {name!r} is empty: it has no cells, no features, or no values in X, layers or raw. "
+            "Leave it out with `modalities`."
+        )
+    candidates = []
+    for place in places:
+        candidates.append(_probe(handler, name, place))
+        if candidates[-1].rank == 0:
+            break
+    return min(candidates, key=lambda candidate: candidate.rank)
+
+
+def _probe(handler: DataHandler, name: str, place: str) -> _Candidate:
+    matrix, feature_names, columns = handler.open(name, place)
+    block = matrix.keep_rows(evenly(matrix.shape[0], PROBE_ROWS)).read().copy()
+    values = entries(block)
+    if isinstance(block, np.ndarray):
+        n_nan = np.isnan(values).sum(0)
+    else:
+        n_nan = np.bincount(block.indices[np.isnan(values)], minlength=block.shape[1])
+    values[~np.isfinite(values)] = 0
+    probe = sparse.csr_matrix(block)
+    probe.eliminate_zeros()
+    if probe.nnz:
+        probe = probe[np.diff(probe.indptr) > 0]
+    return _Candidate(place, matrix, feature_names, columns, probe, n_nan == block.shape[0], detect_encoding(probe))
+
+
+def _feature_mask(handler: DataHandler, name: str, mask: Mask, candidate: _Candidate) -> np.ndarray | None:
+    adata = handler.adata(name)
+    in_obsm = candidate.place.startswith("obsm")
+    if in_obsm and isinstance(mask, str):
+        return None
+    values = np.asarray(adata.var[mask] if isinstance(mask, str) else mask)
+    if values.dtype != bool or values.ndim != 1:
+        raise ValueError(f"`mask_var` for modality {name!r} must be boolean, with one value for each feature.")
+    if len(values) == adata.n_vars and candidate.place == "raw":
+        values = candidate.feature_names.isin(adata.var_names[values])
+    elif len(values) == adata.n_vars and not in_obsm:
+        values = values[candidate.columns]
+    if len(values) != len(candidate.columns):
+        raise ValueError(
+            f"`mask_var` has {len(values)} values, but modality {name!r} has {len(candidate.columns)} features. "
+            "Give a mapping from modality to mask."
+        )
+    if not values.any():
+        raise ValueError(f"`mask_var` selects no feature of modality {name!r}.")
+    return values

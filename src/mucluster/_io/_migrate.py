@@ -1,0 +1,102 @@
+"""Bring the record of an earlier format to the present one. The user's object is not changed."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._cluster._pairs import N_BINS
+from .._math._backend import Backend, host
+from .._math._modes import computing
+from .._scunc._network import layer_shapes
+from .._space._weigh import join
+from ._group import Group
+from ._schema._hierarchy import read_tree
+from ._schema._space import read_weighting
+
+
+def migrate(record: Group) -> Group:
+    """Return the record in the present format."""
+    if record.count("format_version") == 1:
+        return replace(record, fields=_from_version_1(record))
+    return record
+
+
+def _from_version_1(record: Group) -> dict[str, object]:
+    """Fill in what version 1 did not store.
+
+    It has no corrections of its own batches, so every batch of a query is aligned anew, as it was then. It has no tests
+    of pairs. Its pool is both the stand-ins and the landmarks.
+    """
+    model = record.group("model")
+    names = model.texts("order", "modalities")
+    stored = [model.group("modalities").group(name) for name in names]
+    usage = record.group("modalities")
+    pool_clusters = model.counts("pool_labels", "pool")
+    modalities = {name: _modality(own, usage.group(name)) for name, own in zip(names, stored, strict=True)}
+    migrated = {
+        **model.fields,
+        "modalities": modalities,
+        "pool_measured": np.ones((len(pool_clusters), len(names)), bool),
+        "landmarks": {"points": _pool_in_joint_space(stored, len(pool_clusters)), "clusters": pool_clusters},
+        "labels": model.counts("numbers", "clusters"),
+        **_leaves_and_tests(record),
+    }
+    params = dict(record.group("params").fields)
+    if record.text("method") == "scunc":
+        migrated["embedder"] = _network(model.group("embedder"), record.group("params"))
+    else:
+        params |= {"min_clusters": 1, "patience": 1, "assignment": "student"}
+    return {**record.fields, "format_version": 2, "params": params, "model": migrated}
+
+
+def _modality(stored: Group, usage: Group) -> dict[str, object]:
+    reducer = stored.group("reducer")
+    no_rows = np.zeros((0, len(reducer.numbers("variances", "components"))), np.float32)
+    no_batches = dict.fromkeys(("names", "n_cells", "widths", "n_regions"), np.zeros(0))
+    return {
+        **stored.fields,
+        "kind": usage.text("kind"),
+        "reducer": {**reducer.fields, "sampled_rows": np.zeros(0, np.uint64)},
+        "batches": no_batches | dict.fromkeys(("means", "centres", "shifts"), no_rows),
+    }
+
+
+def _pool_in_joint_space(modalities: list[Group], n_cells: int) -> np.ndarray:
+    backend = Backend.create()
+    scores = []
+    weightings = []
+    for stored in modalities:
+        scores.append(backend.tensor(stored.numbers("pool", n_cells, "components")))
+        weightings.append(read_weighting(stored.group("weighting")))
+    with computing(backend):
+        return host(join(weightings, scores, backend))
+
+
+def _leaves_and_tests(record: Group) -> dict[str, object]:
+    """Give all leaves one centre: a new cell then gets its cluster's first leaf, and only the cluster is shown."""
+    n_leaves = read_tree(record.group("tree")).n_leaves
+    whitening = record.group("model").group("classifier").numbers("whitening", "coordinates", "coordinates")
+    centres = np.zeros((n_leaves, len(whitening)), np.float32)
+    tests = {
+        "pairs": np.zeros((0, 2)),
+        "scores": np.zeros(0),
+        "spans": np.zeros((0, 2)),
+        "counts": np.zeros((0, 2, N_BINS)),
+    }
+    return {"leaf_centres": centres, "exemplars": centres[:0], "exemplar_leaves": np.zeros(0), "tests": tests}
+
+
+def _network(embedder: Group, params: Group) -> dict[str, object]:
+    """Split the one vector of parameters into layers, each of which has its weights and then its bias."""
+    widths = embedder.group("scaling").counts("widths", "modalities").tolist()
+    hidden = params.counts("hidden_layers", "layers").tolist()
+    shapes = layer_shapes(widths, hidden, params.count("code_size") or None)
+    n_parameters = sum((n_in + 1) * n_out for n_in, n_out in shapes.values())
+    remaining = embedder.numbers("parameters", n_parameters)
+    layers = {}
+    for name, (n_in, n_out) in shapes.items():
+        weight, bias, remaining = np.split(remaining, [n_in * n_out, (n_in + 1) * n_out])
+        layers[name] = {"weight": weight.reshape(n_in, n_out), "bias": bias}
+    return {**embedder.fields, "layers": layers}

@@ -1,0 +1,45 @@
+"""Sample points without losing the rare ones."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+
+from ._backend import Backend, host
+from ._neighbors import nearest
+
+_LANDMARKS = 512  # A group of under 0.5% of the points then has fewer than three of them, so it is remote.
+_LANDMARK_RANK = 3
+_REMOTE_SHARE = 8  # The remote points add at most an eighth to the sample.
+_SMALLEST_GROUP = 10
+_TIGHT = 0.6  # A lone outlier is about as far from other outliers as from the bulk: a ratio of 1 or more.
+
+
+def evenly(n: int, at_most: int) -> np.ndarray:
+    """Return evenly spaced positions below `n`: a sample that needs no random numbers."""
+    return np.linspace(0, n - 1, min(n, at_most)).astype(np.int64)
+
+
+def sample_by_group(groups: np.ndarray, at_most: int | np.ndarray, backend: Backend) -> np.ndarray:
+    """Draw from each group, up to one limit or to a limit for each. Group -1 is skipped. The positions are sorted."""
+    limits = np.broadcast_to(at_most, groups.max() + 1)
+    drawn = [np.arange(0)]
+    for group, limit in enumerate(limits):
+        members = np.flatnonzero(groups == group)
+        drawn.append(members[backend.sample(len(members), limit)])
+    return np.sort(np.concatenate(drawn))
+
+
+def sample_with_rare(points: torch.Tensor, size: int, backend: Backend) -> np.ndarray:
+    """Return a uniform sample of `size` points, plus the small, tight groups that it would miss. Sorted."""
+    uniform = backend.sample(len(points), size)
+    if len(uniform) == len(points):
+        return uniform
+    landmarks = backend.sample_rows(points, _LANDMARKS)
+    remoteness = nearest(points, landmarks, _LANDMARK_RANK)[0][:, -1]
+    remote = remoteness.topk(max(size // _REMOTE_SHARE, _SMALLEST_GROUP)).indices
+    candidates = points[remote]
+    # A member of a rare group is much closer to the other remote points than to the bulk.
+    radius = nearest(candidates, candidates, _SMALLEST_GROUP)[0][:, -1]
+    in_group = radius < _TIGHT * remoteness[remote]
+    return np.union1d(uniform, host(remote[in_group]))

@@ -1,0 +1,1 @@
+"""`Model`: a joint space, an embedder and a hierarchy, fitted together and applied together."""

@@ -1,0 +1,140 @@
+"""PLNMFG as an embedder: factorise once there are clusters, and solve for the factors of any cell."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from .._cluster._embedder import Clusters, Refinement
+from .._math._backend import TINY, Backend, host
+from .._space._cells import JointCells
+from . import _start
+from ._data import Data
+from ._settings import PlnmfgSettings
+from ._solve import Factorisation
+from ._updates import RIDGE, descend
+
+_CELLS_PER_FACTOR = 3  # Each factor starts from a group of at least 2 cells.
+_OVERLAP_RIDGE = 0.02  # Overlapping programmes leave a cell's factors barely determined. Similar cells must agree.
+_SWEEPS = 12  # From the clipped least-squares solution, which is already close.
+_BLOCK_CELLS = 2**13  # Their factors stay in a processor's cache through the sweeps.
+_GPU_BLOCK_CELLS = 2**20
+
+
+@dataclass(frozen=True)
+class Programmes:
+    """One modality's part of the fitted factorisation."""
+
+    loadings: np.ndarray
+    """Features x factors, in the units of the normalised features."""
+    weight: float
+    """The factor on the squared error in those units."""
+    threshold: float
+    """``eta u / 2`` in those units, for a cell of depth 1."""
+
+
+@dataclass(frozen=True)
+class Factors:
+    """A finished factorisation, as plain arrays."""
+
+    programmes: Sequence[Programmes]
+    """By modality."""
+    adaptive_weights: np.ndarray
+    objective: Sequence[float]
+    """At the start, and after each iteration."""
+    converged: bool
+
+
+class PlnmfgEmbedder:
+    """The factorisation of PLNMFG. `tick` is called after each iteration."""
+
+    factors: Factors
+    """Set by :meth:`refine`, or from a stored result."""
+
+    def __init__(self, settings: PlnmfgSettings, tick: Callable[[], object] = lambda: None) -> None:
+        self.settings = settings
+        self._tick = tick
+
+    @property
+    def uses_learned_weights(self) -> bool:
+        """Always: they are the priors of the adaptive weights."""
+        return True
+
+    @property
+    def holds_clusters(self) -> bool:
+        """Never: the factors need a number of clusters first. Its memberships move cells between them."""
+        return False
+
+    def fit(self, cells: JointCells, backend: Backend) -> torch.Tensor:
+        """Read the features. The objective needs a number of clusters, so factorising waits for them."""
+        penalty = self.settings.imputation_penalty if self.settings.impute else None
+        everyone = np.arange(len(cells))
+        self._data = [Data(cells.features(m, everyone, backend), penalty, backend) for m in range(len(cells.widths))]
+        self._cells = cells
+        self._backend = backend
+        self._has_factorised = False
+        return cells.joint
+
+    def refine(self, clusters: Clusters) -> Refinement:
+        """Factorise, with the memberships starting as the clusters. Read new labels from the memberships.
+
+        That is done once. A pair that merges afterwards would change the factors little, and double the time.
+        """
+        cells = self._cells
+        if self._has_factorised:
+            return Refinement(cells.joint, clusters.labels)
+        backend = self._backend
+        n_clusters = len(clusters.scores)
+        n_factors = min(self.settings.factors_for(n_clusters), len(cells) // _CELLS_PER_FACTOR)
+        by_modality = [columns.contiguous() for columns in cells.joint.split(cells.widths, 1)]
+        factorisation = Factorisation(
+            data=self._data,
+            y=[_start.pseudo_labels(points, n_clusters, cells.views.classes, backend) for points in by_modality],
+            priors=cells.weights,
+            laplacian=_start.make_laplacian(clusters.graph, n_clusters, backend),
+            v=_start.start_factors(host(cells.joint), clusters.labels, n_factors, backend),
+            g=_start.start_memberships(clusters.labels, backend),
+            settings=self.settings,
+        )
+        converged = factorisation.run(self._tick)
+        self.factors = Factors(_programmes(factorisation), factorisation.a, factorisation.objective, converged)
+        self._has_factorised = True
+        return Refinement(cells.joint, factorisation.labels(clusters.labels, backend))
+
+    def transform(self, cells: JointCells, backend: Backend) -> torch.Tensor:
+        """Return every cell's non-negative factors, given the loadings.
+
+        A cell is represented by its component scores, so no matrix is read again, batches stay corrected, and a
+        missing modality is filled.
+        """
+        n_factors = self.factors.programmes[0].loadings.shape[1]
+        gram = (RIDGE + _OVERLAP_RIDGE) * backend.identity(n_factors)
+        cross = gram.new_zeros(n_factors, len(cells))
+        for modality, scores, programmes in zip(cells.modalities, cells.scores, self.factors.programmes, strict=True):
+            u = backend.tensor(programmes.loadings)
+            gram += programmes.weight * u.T @ u
+            cross.addmm_(u.T @ backend.tensor(modality.reducer.axes), scores.T, alpha=programmes.weight)
+            cross += programmes.weight * (backend.tensor(modality.reducer.mean) @ u)[:, None]
+        inverse = torch.linalg.inv(gram)
+        parts = []
+        for block in cross.split(_GPU_BLOCK_CELLS if cross.is_cuda else _BLOCK_CELLS, 1):
+            start = (inverse @ block).clamp_(min=0)
+            parts.append(descend(start, gram, block, _SWEEPS).T)
+        return torch.cat(parts).contiguous()
+
+
+def _programmes(fit: Factorisation) -> list[Programmes]:
+    """Scale the factors alike, so that distances between cells' factors are meaningful, and put the largest first."""
+    weights = (np.array(fit.weights) / sum(fit.weights)).tolist()
+    squares = [weight * u.square().sum(1) for weight, u in zip(weights, fit.u, strict=True)]
+    lengths = torch.stack(squares).sum(0).sqrt()
+    order = (lengths * fit.v.norm(dim=1)).argsort(descending=True, stable=True)
+    programmes = []
+    for x, u, weight in zip(fit.data, fit.u, weights, strict=True):
+        scaled = u / lengths.clamp(min=TINY)[:, None]
+        loadings = host(scaled[order].T.contiguous()) / x.scale
+        programmes.append(Programmes(loadings, weight * x.scale**2, x.unit_threshold / x.scale))
+    return programmes

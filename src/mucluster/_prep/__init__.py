@@ -1,1 +1,0 @@
-"""From matrices to one joint space: normalise, reduce, correct batches, fill gaps, weigh."""

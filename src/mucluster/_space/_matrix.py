@@ -1,0 +1,143 @@
+"""Read a cells x features matrix in blocks of rows, whether it is in memory, backed by a file, or a Dask array."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from .._math._linear import BLOCK_ENTRIES, Block, stack, with_entries
+
+T = TypeVar("T")
+
+StoredMatrix: TypeAlias = Any
+"""Whatever an X, a layer or an entry of obsm holds. The libraries share no type for it."""
+
+_MOST_THREADS = 8  # More are held back by memory bandwidth and by the interpreter's lock.
+_NARROWEST = 16  # A row costs about this many entries even if it is empty.
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Some rows and columns of a stored matrix. Nothing is read until it is mapped over."""
+
+    data: StoredMatrix
+    rows: np.ndarray
+    """Increasing positions in `data`."""
+    columns: np.ndarray | None = None
+
+    @classmethod
+    def wrap(cls, data: StoredMatrix, columns: np.ndarray | None = None) -> Matrix:
+        """Take every row of what an X, layer or obsm entry holds."""
+        if hasattr(data, "to_numpy"):
+            data = data.to_numpy()
+        elif getattr(data, "format", "csr") != "csr":  # Rows cannot be read from CSC without reading all of it.
+            data = (data if sparse.issparse(data) else data.to_memory()).tocsr()
+        return cls(data, np.arange(data.shape[0]), columns)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The number of rows and columns in use."""
+        n_columns = self.data.shape[1] if self.columns is None else len(self.columns)
+        return len(self.rows), n_columns
+
+    @property
+    def is_dask(self) -> bool:
+        """Whether blocks are computed by Dask, possibly on other machines."""
+        return hasattr(self.data, "dask")
+
+    def keep_rows(self, positions: np.ndarray) -> Matrix:
+        """Narrow to some rows, given as a mask or as increasing positions."""
+        return replace(self, rows=self.rows[positions])
+
+    def keep_columns(self, positions: np.ndarray) -> Matrix:
+        """Narrow to some columns."""
+        if np.array_equal(positions, np.arange(self.shape[1])):
+            return self
+        return replace(self, columns=positions if self.columns is None else self.columns[positions])
+
+    def map(self, function: Callable[[Block], T]) -> list[T]:
+        """Apply `function` to each block, in parallel, and return the results in order. Blocks are read-only."""
+        if self.is_dask:
+            return self._map_dask(function)
+        starts = np.arange(0, self.data.shape[0], self._block_rows())
+        pieces = list(self._split(starts).values())
+        work = partial(_apply, function, self.data, self.columns)
+        if len(pieces) == 1:
+            return [work(pieces[0])]
+        pool = ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_THREADS))
+        try:
+            return list(pool.map(work, pieces))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def read(self, function: Callable[[Block], Block] = lambda block: block) -> Block:
+        """Apply `function` to each block and join the results."""
+        return stack(self.map(function))
+
+    def _block_rows(self) -> int:
+        n_rows, per_row = self.data.shape
+        if sparse.issparse(self.data):
+            per_row = self.data.nnz // n_rows
+        elif hasattr(self.data, "group"):  # a backed sparse matrix
+            per_row = self.data.group["data"].shape[0] // n_rows
+        return max(1, BLOCK_ENTRIES // max(per_row, _NARROWEST))
+
+    def _split(self, starts: np.ndarray) -> dict[int, np.ndarray]:
+        """Group the rows by the stretch of `data` that they fall in, skipping empty stretches."""
+        bounds = [*np.searchsorted(self.rows, starts), len(self.rows)]
+        return {i: self.rows[first:last] for i, (first, last) in enumerate(pairwise(bounds)) if last > first}
+
+    def _map_dask(self, function: Callable[[Block], T]) -> list[T]:
+        import dask
+
+        data = self.data.rechunk({1: -1})
+        chunks = data.to_delayed().ravel()
+        starts = np.cumsum([0, *data.chunks[0][:-1]])
+        # Wrapped once, the function and the model inside it travel to each worker once.
+        work = dask.delayed(partial(_map_chunk, function, self.columns), traverse=False)
+        tasks = [dask.delayed(_call)(work, chunks[i], rows - starts[i]) for i, rows in self._split(starts).items()]
+        return [result for results in dask.compute(*tasks) for result in results]
+
+
+def _call(function: Callable[..., T], *arguments: object) -> T:
+    return function(*arguments)
+
+
+def _map_chunk(function: Callable[[Block], T], columns: np.ndarray | None, chunk: Block, rows: np.ndarray) -> list[T]:
+    return Matrix.wrap(chunk, columns).keep_rows(rows).map(function)
+
+
+def _apply(function: Callable[[Block], T], data: StoredMatrix, columns: np.ndarray | None, rows: np.ndarray) -> T:
+    block = _read_rows(data, rows)
+    if columns is not None:
+        block = block[:, columns]
+    if not sparse.issparse(block):
+        return function(np.ascontiguousarray(block, dtype=np.float32))
+    block = with_entries(block, block.data.astype(np.float32, copy=False))
+    if not (block.has_canonical_format and block.data.all()):
+        block = block.copy()
+        block.sum_duplicates()
+        block.eliminate_zeros()
+    return function(block)
+
+
+def _read_rows(data: StoredMatrix, rows: np.ndarray) -> StoredMatrix:
+    start = int(rows[0])
+    stop = int(rows[-1]) + 1
+    contiguous = stop - start == len(rows)
+    if sparse.issparse(data) and contiguous:  # scipy's own slicing copies entry by entry.
+        stretch = slice(data.indptr[start], data.indptr[stop])
+        offsets = data.indptr[start : stop + 1] - stretch.start
+        return sparse.csr_matrix((data.data[stretch], data.indices[stretch], offsets), (len(rows), data.shape[1]))
+    if sparse.issparse(data):
+        return data[rows]
+    block = data[start:stop]
+    return block if contiguous else block[rows - start]

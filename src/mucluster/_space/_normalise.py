@@ -1,0 +1,159 @@
+"""Normalise each kind of modality in its own way."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from scipy import sparse
+
+from .._math._linear import Block, dense, entries, per_entry, row_sums, with_entries
+from ._encoding import Encoding
+from ._views import Kind
+
+Transform = Literal["tfidf", "log-normalise", "clr", "log", "none"]
+
+_SMALLEST_CLR_PANEL = 5  # With fewer antibodies, a cell's mean is its signal and not its depth.
+_PSEUDOCOUNT_SHARE = 0.25  # Of the geometric mean count, which lies between background and signal: near background.
+
+# Values that arrive normalised are clipped far outside their bulk, so that a wild cell cannot become a component.
+_TAIL = 0.01
+_SPARSE_CLIP = 10  # Times the upper quantile of the non-zero values.
+_DENSE_CLIP = 3  # Times the widest range between the quantiles: Tukey's fence for values that are "far out".
+_QUANTILE_ROWS = 2000  # Twenty rows in each tail.
+
+
+def choose_transform(kind: Kind, encoding: Encoding, n_features: int) -> Transform:
+    """Name the normalisation for a modality whose values have the given encoding."""
+    if kind == "atac":
+        return "tfidf"
+    if kind == "generic" or not encoding.gives_counts:
+        return "none"
+    if kind == "rna":
+        return "log-normalise"
+    return "clr" if n_features >= _SMALLEST_CLR_PANEL else "log"
+
+
+@dataclass(frozen=True)
+class Normaliser:
+    """A fitted map from a block of decoded values to the features that the methods see. It treats each row alone."""
+
+    transform: Transform
+    features: np.ndarray
+    """Positions of the chosen features."""
+    scale: np.ndarray
+    """The factor for each chosen feature: an inverse spread, or an inverse document frequency."""
+    target: float
+    """The depth that cells are brought to, or the pseudocount of a small panel."""
+    low: np.ndarray
+    """For each chosen feature: the value that means "closed" under TF-IDF, and the lower clip under "none"."""
+    high: np.ndarray
+    is_sparse: bool
+
+    @classmethod
+    def fit(cls, sample: Block, kind: Kind, encoding: Encoding, mask: np.ndarray | None = None) -> Normaliser:
+        """Fit the transform on a sample of decoded rows. It keeps the features in `mask`, or all, and scales none."""
+        n_cells, n_features = sample.shape
+        transform = choose_transform(kind, encoding, n_features)
+        signed = encoding.form == "signed"
+        if transform == "none":
+            is_sparse = not signed and np.count_nonzero(entries(sample)) < n_cells * n_features / 2
+        else:
+            is_sparse = transform in {"tfidf", "log-normalise"}
+        features = np.arange(n_features) if mask is None else np.flatnonzero(mask)
+        low = np.zeros(len(features), np.float32)
+        high = np.zeros(len(features), np.float32)
+        target = 1.0
+        if transform == "none":
+            low, high = _clip_range(sample[:, features], is_sparse=is_sparse)
+        elif transform == "tfidf" and signed:
+            low = dense(sample).min(0)[features]
+        elif transform == "log-normalise":
+            target = float(np.median(_totals(sample)))
+        elif transform == "log":
+            target = _PSEUDOCOUNT_SHARE * float(np.exp(np.log1p(dense(sample)).mean()))
+        return cls(transform, features, np.ones(len(features), np.float32), target, low, high, bool(is_sparse))
+
+    def keep_features(self, keep: np.ndarray) -> Normaliser:
+        """Narrow to some of the chosen features."""
+        return replace(
+            self, features=self.features[keep], scale=self.scale[keep], low=self.low[keep], high=self.high[keep]
+        )
+
+    def __call__(self, block: Block) -> tuple[Block, np.ndarray]:
+        """Return the normalised features and each cell's depth."""
+        values, depth = self.unscaled(block)
+        if isinstance(values, np.ndarray):
+            return values * self.scale, depth
+        values.data *= self.scale[values.indices]
+        if self.transform == "tfidf":
+            lengths = np.sqrt(row_sums(values, values.data**2))
+            values.data /= per_entry(values, lengths)
+        return values, depth
+
+    def unscaled(self, block: Block) -> tuple[Block, np.ndarray]:
+        """Normalise without the factors per feature. Return new values, and each cell's depth."""
+        chosen = block if len(self.features) == block.shape[1] else block[:, self.features]
+        if self.transform == "tfidf":
+            opened = self._opened(chosen)
+            return opened, np.diff(opened.indptr).astype(np.float32)
+        if self.transform == "none":
+            return self._clipped(chosen), np.ones(block.shape[0], np.float32)
+        sizes = self._size_factors(block)
+        if not self.is_sparse:
+            return np.log1p(dense(chosen) / sizes[:, None]), sizes
+        counts = sparse.csr_matrix(chosen)
+        values = counts.data / per_entry(counts, sizes)
+        return with_entries(counts, np.log1p(values, out=values)), sizes
+
+    def restore(self, values: np.ndarray, chosen: np.ndarray, block: Block) -> np.ndarray:
+        """Map normalised values of the `chosen` features back to the decoded units of the cells in `block`."""
+        values = values / self.scale[chosen]
+        if self.transform == "none":
+            return values
+        if self.transform != "tfidf":
+            return np.expm1(values) * self._size_factors(block)[:, None]
+        peaks = block[:, self.features]
+        opened = self._opened(peaks)
+        lengths = np.sqrt(row_sums(opened, self.scale[opened.indices] ** 2))
+        chance_of_open = np.minimum(values * lengths[:, None], 1)
+        value_if_open = _totals(peaks) / np.maximum(np.diff(opened.indptr), 1)
+        return chance_of_open * value_if_open[:, None]
+
+    def _opened(self, peaks: Block) -> sparse.csr_matrix:
+        """Return a 1 for each open peak, which counts, TF-IDF and scaled values all still tell."""
+        opened = sparse.csr_matrix(dense(peaks) > self.low if self.low.any() else peaks)
+        return with_entries(opened, np.ones(opened.nnz, np.float32))
+
+    def _clipped(self, block: Block) -> Block:
+        if not self.is_sparse:
+            return np.clip(dense(block), self.low, self.high)
+        values = sparse.csr_matrix(block)
+        return with_entries(values, np.minimum(values.data, self.high[values.indices]))
+
+    def _size_factors(self, block: Block) -> np.ndarray:
+        if self.transform == "clr":
+            return np.exp(np.log1p(dense(block)).mean(1))
+        if self.transform == "log":
+            return np.full(block.shape[0], self.target, np.float32)
+        return _totals(block) / np.float32(self.target)
+
+
+def _totals(block: Block) -> np.ndarray:
+    """Sum the rows, with the same rounding whether they arrive sparse or dense."""
+    values = sparse.csr_matrix(block)
+    return row_sums(values, values.data)
+
+
+def _clip_range(sample: Block, *, is_sparse: bool) -> tuple[np.ndarray, np.ndarray]:
+    n_cells, n_features = sample.shape
+    if is_sparse:
+        values = sparse.csr_matrix(sample).data
+        top = _SPARSE_CLIP * np.quantile(values, 1 - _TAIL, method="lower") if len(values) else 0
+        return np.zeros(n_features, np.float32), np.full(n_features, top, np.float32)
+    rows = dense(sample[:: max(1, n_cells // _QUANTILE_ROWS)])
+    low = np.quantile(rows, _TAIL, axis=0, method="higher")
+    high = np.quantile(rows, 1 - _TAIL, axis=0, method="lower")
+    margin = _DENSE_CLIP * (high - low).max() or np.inf
+    return (low - margin).astype(np.float32), (high + margin).astype(np.float32)

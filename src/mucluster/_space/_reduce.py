@@ -1,0 +1,163 @@
+"""Reduce a modality to a few components: fitted on a sample of cells, applied to all in one pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+from scipy import sparse
+
+from .._math._backend import TINY, Backend, host
+from .._math._linear import Block, Operator, column_moments, principal_axes, row_sums
+from ._encoding import Encoding
+from ._normalise import Normaliser
+from ._select import select_features
+from ._views import Kind, Modality
+
+WIDEST_EMBEDDING = 128
+"""A dense table of up to this many columns is taken for components or topics, and is not reduced again."""
+
+_N_COMPONENTS = 30  # As in the tutorials of Seurat, Signac and muon.
+_CELLS_PER_COMPONENT = 4  # Axes fitted on fewer describe single cells.
+_FEWEST_FOR_UNIT_LENGTH = 10  # In fewer dimensions, the length of a cell's scores is too large a part of its identity.
+_FEW_FEATURES = 10  # The inverse of an axis's summed fourth powers counts the features that it rests on.
+_RIDGE = 0.05  # Damps the axes of which a query's features hold less than this share.
+
+# The sample that axes are fitted on: about 160 MB of sparse values, within these bounds on the cells.
+_SAMPLE_ENTRIES = 20_000_000
+_SMALLEST_SAMPLE = 5000
+_LARGEST_SAMPLE = 20_000
+
+
+@dataclass(frozen=True)
+class Reducer:
+    """A fitted map from a modality's values to component scores: ``(normalised - mean) @ axes - depth effect``."""
+
+    normaliser: Normaliser
+    mean: np.ndarray
+    axes: np.ndarray
+    """Features x components, orthonormal."""
+    variances: np.ndarray
+    depth_effect: np.ndarray
+    """2 x components: the intercept and slope of each score on log depth. Zero except for ATAC."""
+    needs_unit_length: bool
+    """Whether the length of a cell's scores mostly tells its depth, as it does for sparse counts."""
+    sampled_rows: np.ndarray
+    """Hashes of the sparse rows that the axes were fitted on, if those were only some of the cells."""
+
+    @classmethod
+    def fit(cls, modality: Modality, backend: Backend) -> tuple[Reducer, np.ndarray]:
+        """Fit the normalisation and the components. Also return the scores of all the modality's rows."""
+        size = int(np.clip(_SAMPLE_ENTRIES / modality.entries_per_cell, _SMALLEST_SAMPLE, _LARGEST_SAMPLE))
+        cells = np.sort(modality.cells)[backend.sample(len(modality.cells), size)]
+        sample = modality.read(cells)
+        normaliser = select_features(sample, modality)
+        if not len(normaliser.features):
+            raise ValueError(
+                f"No feature of modality {modality.name!r} varies between the cells. Leave it out with `modalities`."
+            )
+        features, depth = normaliser(sample)
+        del sample
+        reducer = _fit_axes(normaliser, features, modality.kind, backend)
+        if normaliser.transform == "tfidf":
+            # LSI's depth component is rarely pure, so depth is regressed out of all the components.
+            design = np.column_stack([np.ones(len(depth)), np.log1p(depth)])
+            effect = np.linalg.lstsq(design, reducer.scores(features, depth, backend), rcond=None)[0]
+            reducer = replace(reducer, depth_effect=effect.astype(np.float32))
+        if len(cells) == len(modality.cells):  # The sample is every row, so the matrix need not be read again.
+            return reducer, reducer.scores(features, depth, backend)[np.searchsorted(cells, modality.cells)]
+        if not isinstance(features, np.ndarray):
+            reducer = replace(reducer, sampled_rows=np.sort(reducer._hash_rows(features)))
+        return reducer, reducer.project(modality, backend)
+
+    @property
+    def continuous(self) -> np.ndarray:
+        """Which components take smooth values. One that rests on a few sparse features is on or off with them."""
+        is_spread = np.sum(self.axes**4, axis=0) < 1 / _FEW_FEATURES
+        return is_spread | (not self.normaliser.is_sparse)
+
+    def project(self, modality: Modality, backend: Backend) -> np.ndarray:
+        """Return the scores of all the modality's rows."""
+        where = Backend.create() if modality.matrix.is_dask else backend  # A worker may have no GPU.
+        return modality.matrix.read(partial(_project_block, self, modality.encoding, where))
+
+    def scores(self, features: Block, depth: np.ndarray, backend: Backend) -> np.ndarray:
+        """Project normalised features."""
+        axes = backend.tensor(self.axes)
+        if isinstance(features, np.ndarray):
+            scores = host(backend.tensor(features - self.mean) @ axes)
+        else:
+            scores = host(Operator(features, backend) @ axes) - self._projected_mean
+        intercept, slope = self.depth_effect
+        scores = scores - intercept - np.log1p(depth)[:, None] * slope
+        if len(self.sampled_rows):
+            self._discount_sampled(features, scores)
+        return scores
+
+    def restricted(self, available: np.ndarray) -> Reducer:
+        """Adapt to a matrix that has only the `available` ones of the columns that this was fitted on."""
+        if available.all():
+            return self
+        kept = available[self.normaliser.features]
+        normaliser = self.normaliser.keep_features(kept)
+        new_positions = np.cumsum(available) - 1
+        normaliser = replace(normaliser, features=new_positions[normaliser.features])
+        if normaliser.transform == "log-normalise":  # The genes that are left hold only part of a cell's counts.
+            levels = self.mean / self.normaliser.scale
+            normaliser = replace(normaliser, target=normaliser.target * float(levels[kept].sum() / levels.sum()))
+        # The scores that best explain the features that are there, with a ridge for the axes that they hardly see.
+        axes = self.axes[kept]
+        gram = axes.T @ axes + _RIDGE * np.eye(axes.shape[1], dtype=np.float32)
+        axes = (1 + _RIDGE) * axes @ np.linalg.inv(gram)
+        return replace(self, normaliser=normaliser, mean=self.mean[kept], axes=axes, sampled_rows=self.sampled_rows[:0])
+
+    def _discount_sampled(self, features: sparse.csr_matrix, scores: np.ndarray) -> None:
+        """Take out the share of a score that is due to the cell's own pull on the axis.
+
+        Without that, the cells that the axes were fitted on lie further out than all others, and cluster apart.
+        """
+        hashes = self._hash_rows(features)
+        places = np.searchsorted(self.sampled_rows, hashes).clip(max=len(self.sampled_rows) - 1)
+        sampled = self.sampled_rows[places] == hashes
+        own = features[sampled]
+        own_share = row_sums(own, own.data**2)[:, None] / (len(self.sampled_rows) * self.variances + TINY)
+        scores[sampled] *= np.maximum(1 - own_share, 0)
+
+    def _hash_rows(self, features: sparse.csr_matrix) -> np.ndarray:
+        """Hash which features each cell has. That does not depend on its name, or on how the matrix is stored."""
+        return row_sums(features, self._feature_hashes[features.indices])
+
+    @cached_property
+    def _feature_hashes(self) -> np.ndarray:
+        # The raw stream of a bit generator is the same in every version of numpy.
+        return np.random.PCG64(0).random_raw(len(self.mean))
+
+    @cached_property
+    def _projected_mean(self) -> np.ndarray:
+        return np.einsum("i,ij->j", self.mean, self.axes)
+
+
+def _project_block(reducer: Reducer, encoding: Encoding, backend: Backend, block: Block) -> np.ndarray:
+    features, depth = reducer.normaliser(encoding.decode(block))
+    return reducer.scores(features, depth, backend)
+
+
+def _fit_axes(normaliser: Normaliser, features: Block, kind: Kind, backend: Backend) -> Reducer:
+    n_cells, n_features = features.shape
+    mean, variances = column_moments(features)
+    if kind == "generic" and n_features <= WIDEST_EMBEDDING:
+        axes = np.eye(n_features, dtype=np.float32)
+    else:
+        n_axes = max(1, min(_N_COMPONENTS, n_cells // _CELLS_PER_COMPONENT))
+        axes, variances = map(host, principal_axes(features, mean, n_axes, backend))
+    follows_depth = normaliser.is_sparse or kind == "rna"
+    return Reducer(
+        normaliser=normaliser,
+        mean=mean.astype(np.float32),
+        axes=axes,
+        variances=variances.astype(np.float32),
+        depth_effect=np.zeros((2, axes.shape[1]), np.float32),
+        needs_unit_length=follows_depth and axes.shape[1] >= _FEWEST_FOR_UNIT_LENGTH,
+        sampled_rows=np.zeros(0, np.uint64),
+    )

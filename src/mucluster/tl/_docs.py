@@ -1,0 +1,84 @@
+"""Document the arguments and the slots that both tools share."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import TypeVar
+
+F = TypeVar("F", bound=Callable[..., object])
+
+_COMMON = """\
+data
+    A MuData, or an AnnData whose `var["feature_types"]` or `obsm["protein_expression"]` tells modalities apart.
+n_clusters
+    The exact number of clusters. None finds it from the data.
+modalities
+    The modalities to use, or a mapping from each to its kind: `"rna"`, `"atac"`, `"adt"` or `"generic"`. None uses
+    all that describe cell state, and detects their kinds.
+layer
+    The layer to read, or a mapping by modality; `"X"` and `"raw"` name those slots. None takes the matrix that is
+    nearest to raw counts. A single name applies to the modalities that have it, as in the next two.
+use_rep
+    An entry of a modality's `obsm` to use as it is, or a mapping by modality.
+mask_var
+    The features to use, as a boolean array or the name of a `var` column, or a mapping by modality. None chooses.
+mask_obs
+    The cells to cluster, as a boolean array or the name of an `obs` column. Features are chosen and reduced on
+    those cells alone, and the other cells get missing values.
+batch_key
+    An `obs` column, global or in a modality, whose effect is to be removed.
+weights
+    A fixed weight for each modality. None learns them.
+preset
+    `"paper"` replaces the defaults below with the published settings. A parameter that you pass is kept, unless it is
+    None.
+device
+    `"cpu"`, `"cuda"`, `"cuda:<index>"`, or `"auto"` for a GPU if one works.
+rng
+    A seed or a numpy generator. The same seed on the same machine gives the same labels.
+key_added
+    The name of the result, by default that of the tool.
+copy
+    Whether to return a changed copy, and leave `data` as it is."""
+
+_GRAPH = """\
+neighbors_key
+    A graph of your own to find the clusters in, by its key in `uns`, as :func:`scanpy.pp.neighbors` or muon's WNN
+    stored it. A modality's graph can be named as in `"rna:neighbors"`. None builds a Jaccard graph.
+n_neighbors
+    The neighbours of each cell in the Jaccard graph, counting itself.
+resolution
+    The Leiden resolution of the micro-clusters. It need only be too high.
+flavor
+    The Leiden implementation: `"igraph"` or `"leidenalg"`.
+merge_rule
+    How a pair of clusters is scored, from 0 to 1: `"evidence"` adds the graph and the depth of the valley to the
+    dip, and `"dip"` is the dip test's p-value on the line through the centres.
+merge_threshold
+    Pairs merge while their score reaches this. Lower gives fewer clusters; above 1, nothing merges.
+max_cells
+    The model is fitted on this many cells, plus the rare groups that such a sample would miss, and then labels all."""
+
+_RETURNS = """\
+A changed copy if `copy=True`, otherwise None. With `key` for `key_added`, it sets:
+
+`obs[key]`
+    The labels, `"0"` for the largest cluster; also in each modality's `obs`.
+`obs[f"{key}_confidence"]`, `obs[f"{key}_weight_{modality}"]`
+    How sure each label is, and how much of the evidence for it each modality gave, from 0 to 1.
+`obsm[f"X_{key}"]`
+    The joint embedding.
+`obsp[f"{key}_connectivities"]`, `obsp[f"{key}_distances"]`
+    Its graph. Pass `neighbors_key=key` to scanpy, and `neighbors_key=f"{key}_muon"` to `muon.tl.umap`.
+`uns[key]`
+    The parameters, what each modality used, the loss history, the merge tree and the fitted model."""
+
+
+def shared_docs(function: F) -> F:
+    """Fill in the parts of a docstring that both tools share."""
+    text = inspect.getdoc(function) or ""
+    for name, part in {"common": _COMMON, "graph": _GRAPH, "returns": _RETURNS}.items():
+        text = text.replace(f"<{name}>", part)
+    function.__doc__ = text
+    return function
