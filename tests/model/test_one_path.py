@@ -36,6 +36,7 @@ def mapped_to_itself(fit, tool, mdata, folder, **options):
 
 @pytest.mark.parametrize("n_clusters", [7, 90])
 @pytest.mark.parametrize("design", DESIGNS)
+@pytest.mark.slow
 def test_a_reference_maps_onto_itself(fit, tool, tmp_path, design, n_clusters):
     simulation, options = DESIGNS[design]
     mdata = simulated(1200, separation=0.35, **simulation)
@@ -50,6 +51,7 @@ def test_a_reference_maps_onto_itself(fit, tool, tmp_path, design, n_clusters):
         ("upstream/quickstart_pbmc_mosaic.h5mu", {"batch_key": "batch"}),
     ],
 )
+@pytest.mark.slow
 def test_a_real_reference_maps_onto_itself(fit, tool, tmp_path, real, path, options):
     mdata = cases.load(real / path, "batch", ["batch"])[0]
     assert mapped_to_itself(fit, tool, mdata, tmp_path, **options) >= 0.999

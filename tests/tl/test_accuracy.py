@@ -10,16 +10,19 @@ import mucluster as mc
 
 
 @pytest.mark.parametrize(("n_cells", "seed"), [(800, 0), (800, 1), (800, 2), (20_000, 0)])
+@pytest.mark.slow
 def test_one_population_is_one_cluster(fit, n_cells, seed):
     assert fit(mc.datasets.simulate(n_cells, n_types=1, rng=seed)).nunique() == 1
 
 
 @pytest.mark.parametrize("d", [1, 2, 30])
+@pytest.mark.slow
 def test_a_gaussian_cloud_is_one_cluster(fit, d):
     points = np.random.default_rng(0).normal(size=(4000, d))
     assert fit(cases.rebuild({"cloud": points}, [f"c{i}" for i in range(4000)])).nunique() == 1
 
 
+@pytest.mark.slow
 def test_fifty_cells_in_fifty_thousand_are_found(fit):
     mdata = simulated(50_000, n_types=6, rare_types=(50,), depth={"rna": 300})
     labels, rare = fit(mdata), mdata.obs["cell_type"] == "rare1"
@@ -28,6 +31,7 @@ def test_fifty_cells_in_fifty_thousand_are_found(fit):
     assert labels.nunique() == 7
 
 
+@pytest.mark.slow
 def test_150_000_cells_give_no_swarm_of_tiny_clusters(fit):
     mdata = simulated(150_000, n_types=5, n_features={"rna": 200, "adt": 20}, depth={"rna": 100})
     labels = fit(mdata)
@@ -36,6 +40,7 @@ def test_150_000_cells_give_no_swarm_of_tiny_clusters(fit):
 
 
 @pytest.mark.parametrize("kind", ["counts", "gaussian"])
+@pytest.mark.slow
 def test_a_modality_of_noise_is_ignored(fit, tool, kind):
     clean = simulated(1500, separation=0.5)
     noisy, truth = cases.with_noise(clean, kind), clean.obs["cell_type"]
@@ -100,6 +105,7 @@ def test_the_least_confident_cells_are_the_wrong_ones(fit, tool):
     assert wrong[doubtful].mean() > 3 * wrong[~doubtful].mean()
 
 
+@pytest.mark.slow
 def test_the_panel(fit, real):
     scores = []
     for path in sorted((real / "panel").glob("*.h5mu")):
@@ -109,6 +115,7 @@ def test_the_panel(fit, real):
     assert (np.mean(scores, axis=0) >= [0.73, 0.76]).all()
 
 
+@pytest.mark.slow
 def test_two_real_batches(fit, real):
     mdata, truth = cases.load(real / "panel/pbmc_2batch.h5mu", keep=["batch"])
     assert mc.metrics.ari(truth, fit(mdata, batch_key="batch")) >= 0.8

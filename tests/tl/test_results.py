@@ -162,6 +162,7 @@ def test_the_log_says_what_was_used(fit, mdata, monkeypatch):
     assert any("'adt': adt from X (counts), transform clr, 14 features" in line for line in lines)
 
 
+@pytest.mark.slow
 def test_cells_beyond_the_core_are_placed_without_a_square_matrix(fit):
     mdata = simulated(20_000, modalities=("adt",), n_features={"adt": 30})
     tracemalloc.start()

@@ -98,6 +98,7 @@ def test_a_query_that_does_not_fit_is_refused(halves):
         mc.tl.ingest(join(rna=like(query["rna"], scaled(query["rna"].X))), reference)
 
 
+@pytest.mark.slow
 def test_real_halves(fit, tool, real):
     mdata, truth = cases.load(real / "panel/pbmc10k_cite.h5mu", keep=["cell_type"])
     reference, query = mdata[::2].copy(), mdata[1::2].copy()

@@ -11,6 +11,8 @@ from mucluster._math._backend import host
 from mucluster._plnmfg._solve import Factorisation
 from mucluster._scunc._train import Trainer, _Adam
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def inside(monkeypatch):

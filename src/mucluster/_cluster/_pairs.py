@@ -17,7 +17,7 @@ from ._settings import MergeRule
 N_BINS = 40
 """Of the histogram that is kept of each test."""
 
-_TOUCHING = 0.003  # A normalised cut. A remote pair that is linked more weakly cannot reach any usual threshold.
+_TOUCHING = 0.003  # A normalised cut. At a twentieth of the neutral one, the graph alone speaks for two types.
 _CONFLICT = 3  # Scores lie between -1 and 1, so a pair with this taken off comes after all others.
 
 

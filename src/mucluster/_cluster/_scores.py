@@ -31,7 +31,7 @@ _BIN_CENTRES = (np.arange(_BINS) + 0.5) / _BINS * (1 + 2 * _MARGIN) - _MARGIN
 _KERNEL = np.exp(-0.5 * ((_BIN_CENTRES - _STEPS[:, None]) / _BANDWIDTH) ** 2)
 _PSEUDOCOUNT = 0.5  # Jeffreys' prior for a count, which keeps an empty valley finite.
 
-# The evidence is a weighted sum. Each term is 0 at its neutral value. All were fitted on the benchmarks' labelled sets.
+# The evidence is a weighted sum. Each term is 0 at its neutral value. All were chosen on the benchmarks' labelled sets.
 _NEUTRAL_CUT = 0.07
 _NEUTRAL_DIP = 0.5
 _NEUTRAL_DEPTH = 0.6

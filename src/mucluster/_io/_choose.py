@@ -17,7 +17,7 @@ from ._selection import Selection
 _DERIVED = {"sct", "integrated", "unspliced"}
 _NAME_SAMPLE = 100
 _FEWEST_TO_CORRELATE = 3
-_SAME_DEPTHS = 0.95  # Rank correlation. Two assays of one nucleus, such as two histone marks, stay below this.
+_SAME_DEPTHS = 0.95  # Rank correlation. Two assays of one nucleus each lose reads in their own way.
 
 
 def choose(handler: DataHandler, selection: Selection) -> tuple[list[Modality], dict[str, str]]:

@@ -42,7 +42,7 @@ _SMALL_PANEL = 50  # Hardly any panel of genes is this small.
 _LARGEST_PANEL = 500  # The largest cocktails of antibodies have under 300.
 _PANEL_DENSITY = 0.7  # Antibodies have a background in every cell.
 _FEWEST_PEAKS = 5000
-_TOP_SHARE = 0.15  # Of the reads, in the top 1% of features. Genes are well above this, and peaks well below.
+_TOP_SHARE = 0.15  # Of the reads, in the top 1% of features. A peak has two copies in a cell, and a gene thousands.
 
 
 def role_by_name(name: str) -> str | None:

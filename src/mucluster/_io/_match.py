@@ -14,7 +14,7 @@ from ._read import Reading
 from ._result import Result, Usage
 from ._selection import Names, Selection
 
-_FEWEST_FEATURES = 0.2  # Of those that were fitted: four times what the ridge of a restricted reducer damps.
+_FEWEST_FEATURES = 0.2  # Of those that were fitted. With fewer, a cell's scores would be mostly noise.
 
 
 def read_query(handler: DataHandler, reference: Result, layer: Names | None, batch_key: str | None) -> Reading:

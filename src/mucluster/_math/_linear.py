@@ -16,7 +16,7 @@ Block: TypeAlias = sparse.csr_matrix | np.ndarray
 """Rows of float32 values on the host."""
 
 BLOCK_ENTRIES = 2**21
-"""The values in a block of work: 8 MiB, which stays in a processor's last cache."""
+"""The values in a block of work: 8 MiB, about a core's share of a processor's last cache."""
 BLOCK_ROWS = 2**15
 """The rows in such a block, for a table of cells by clusters or by coordinates."""
 GPU_BLOCK_FACTOR = 32

@@ -15,7 +15,7 @@ _FOLD = 16  # Columns whose minimum is taken before selecting: one AVX-512 regis
 _FEWEST_ROWS = 16  # A thinner product wastes the processor's vector units.
 
 # The approximate search, an inverted file. These values find over 95% of the neighbours of clustered points.
-_EXACT_UP_TO = 12_000  # Three times `_CANDIDATES`: below that, building the lists costs more than it saves.
+_EXACT_UP_TO = 12_000  # Three times `_CANDIDATES`: below that, the lists would save little.
 _LIST_SIZE = 256
 _CANDIDATES = 4096
 _FEWEST_LISTS = 8

@@ -31,10 +31,10 @@ _ABSOLUTE_ROUNDING = 1e-6
 
 _SAME_BATCH = 4  # Squared gap between two means over its expectation: two standard errors, or more in many dimensions.
 
-# What shows that a query has a batch effect. Halves of one sample stay clear of both ratios.
+# What shows that a query has a batch effect. The ratios were chosen on the benchmarks' data.
 _TEST_SAMPLE = 1000
 _FEWEST_TO_TEST = 100
-_VARIED = 0.4  # Of the reference's variance. One type holds less than this.
+_VARIED = 0.4  # Of the reference's variance, most of which lies between its types.
 _CLOSER = 0.95  # The distance to the reference after aligning, over that before.
 _MOVED = 0.45  # The length of the shift, over the distance to the reference.
 

@@ -17,7 +17,7 @@ POOL_SIZE = 3000
 """Holds 15 neighbours for a type of 0.5% of the cells, and adds under 1 MB to a file."""
 
 _STAND_INS = 20_000  # Where fitted cells have gaps. Cells that share a stand-in are too alike, so there must be many.
-_LARGEST_REFERENCE = 2 * POOL_SIZE  # Aligning to more cells is slower, and no better.
+_LARGEST_REFERENCE = 2 * POOL_SIZE  # Bounds the time that aligning takes, and holds any pool without stand-ins.
 
 
 @dataclass(frozen=True)

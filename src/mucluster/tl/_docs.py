@@ -27,7 +27,8 @@ mask_obs
     The cells to cluster, as a boolean array or the name of an `obs` column. Features are chosen and reduced on
     those cells alone, and the other cells get missing values.
 batch_key
-    An `obs` column, global or in a modality, whose effect is to be removed.
+    An `obs` column, global or in a modality, whose effect is to be removed between mutual nearest neighbours
+    (:ref:`Haghverdi et al. 2018 <haghverdi>`).
 weights
     A fixed weight for each modality. None learns them.
 preset
@@ -49,12 +50,13 @@ neighbors_key
 n_neighbors
     The neighbours of each cell in the Jaccard graph, counting itself.
 resolution
-    The Leiden resolution of the micro-clusters. It need only be too high.
+    The resolution of Leiden (:ref:`Traag et al. 2019 <traag>`) for the micro-clusters. It need only be too high.
 flavor
     The Leiden implementation: `"igraph"` or `"leidenalg"`.
 merge_rule
     How a pair of clusters is scored, from 0 to 1: `"evidence"` adds the graph and the depth of the valley to the
-    dip, and `"dip"` is the dip test's p-value on the line through the centres.
+    dip, and `"dip"` is the p-value of the dip test (:ref:`Hartigan and Hartigan 1985 <hartigan>`) on the line through
+    the centres.
 merge_threshold
     Pairs merge while their score reaches this. Lower gives fewer clusters; above 1, nothing merges.
 max_cells

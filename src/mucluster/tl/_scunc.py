@@ -74,7 +74,7 @@ def scunc(
     merge_threshold: float = 0.45,
     max_cells: int = 15_000,
 ) -> MuData | AnnData | None:
-    """Find cell types and their number with scUNC (:ref:`Hu et al. <hu>`).
+    """Find cell types and their number with scUNC (:ref:`Hu et al. 2025 <hu>`).
 
     An autoencoder fuses the modalities, Leiden splits its embedding into micro-clusters, and training alternates with
     merging until no two clusters look like one population. :doc:`/scunc` lists each preset's values.
