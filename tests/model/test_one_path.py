@@ -57,6 +57,12 @@ def test_a_real_reference_maps_onto_itself(fit, tool, tmp_path, real, path, opti
     assert mapped_to_itself(fit, tool, mdata, tmp_path, **options) >= 0.999
 
 
+def test_controls_that_the_user_chose_are_read_in_the_query_too(fit, tool, tmp_path):
+    mdata = simulated(separation=0.35)
+    mdata["adt"].var_names = [f"Isotype_{i}" if i < 5 else f"CD{i}" for i in range(14)]
+    assert mapped_to_itself(fit, tool, mdata, tmp_path, mask_var={"adt": np.ones(14, bool)}) == 1
+
+
 def test_cells_that_the_axes_were_fitted_on_are_like_the_others_under_any_name(monkeypatch):
     monkeypatch.setattr("mucluster._space._reduce._LARGEST_SAMPLE", 500)
     mdata = simulated(1000, n_types=1, modalities=("atac",), n_features={"atac": 20_000})

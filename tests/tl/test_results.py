@@ -30,6 +30,7 @@ COMMON = [
     "rng",
     "key_added",
     "copy",
+    "overwrite",
 ]
 
 
@@ -204,5 +205,6 @@ def test_cut_refuses_what_it_cannot_do(fit, tool, mdata):
     with pytest.raises(ValueError, match="names a fit"):
         mc.tl.cut(mdata, 3, key_added=tool)
     mdata.obs.index = "x" + mdata.obs_names
+    mdata.obsm[f"X_{tool}"] *= 2
     with pytest.raises(ValueError, match="renamed"):
         mc.tl.cut(mdata, 3)

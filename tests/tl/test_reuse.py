@@ -90,6 +90,18 @@ def test_an_unknown_type_gets_low_confidence(fit, tool, alone):
     assert alone or roc_auc_score(query.obs["cell_type"] == "type2", -confidence) > 0.95
 
 
+def test_stand_ins_do_not_vouch_for_an_unknown_type(fit, tool):
+    mdata = simulated(1600, n_types=5)
+    new = (mdata.obs["cell_type"] == "type2").to_numpy()
+    reference = mdata[(np.arange(1600) < 800) & ~new].copy()
+    fit(reference)
+    query = mdata["adt"][800:].copy()
+    mc.tl.ingest(query, reference)
+    confidence = query.obs[f"{tool}_confidence"]
+    assert confidence[new[800:]].median() < 0.3
+    assert confidence[~new[800:]].median() > 0.9
+
+
 def test_a_query_that_does_not_fit_is_refused(halves):
     reference, query = halves
     with pytest.raises(ValueError, match="too few features"):

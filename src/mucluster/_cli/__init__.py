@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
-_INPUT = "an .h5mu, .h5ad or 10x .h5 file, or a 10x mtx folder"
+_INPUT = "an .h5mu, .h5ad or 10x .h5 file, a zarr store, or a 10x mtx folder or its matrix file"
 _BY_MODALITY = "one name, or MODALITY=NAME pairs separated by commas"
 
 
@@ -29,6 +29,7 @@ def _parser() -> argparse.ArgumentParser:
         add("-o", "--output", type=Path, required=True, metavar="OUT.h5mu", help="the input with the result added")
         add("--csv", type=Path, metavar="FILE", help="also write each cell's labels to this file")
         add("-f", "--force", action="store_true", help="overwrite files that exist")
+        add("--overwrite", action="store_true", help="replace the input's own columns and slots of the result's names")
         add("--layer", help=f"the layer to read: {_BY_MODALITY}")
         add("--batch-key", metavar="COLUMN", help="an obs column whose effect is to be removed")
         add("--key-added", metavar="KEY", help="the name of the result (default: the tool's)")

@@ -50,6 +50,7 @@ def run(arguments: Namespace) -> None:
         "preset": arguments.preset,
         "device": arguments.device,
         "rng": arguments.rng,
+        "overwrite": arguments.overwrite,
     }
     if arguments.tool == "both":
         keys = {tool: f"{arguments.key_added}_{tool}" if arguments.key_added else tool for tool in ("scunc", "plnmfg")}
@@ -82,6 +83,7 @@ def ingest(arguments: Namespace) -> None:
                 device=arguments.device,
                 rng=arguments.rng,
                 key_added=arguments.key_added,
+                overwrite=arguments.overwrite,
             )
         del reference
         write_outputs(query, [arguments.key_added or key], arguments)

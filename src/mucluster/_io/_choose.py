@@ -11,6 +11,7 @@ import pandas as pd
 from .._space._encoding import FORMS
 from .._space._views import KINDS, Modality
 from ._handler import DataHandler
+from ._kinds import control_features
 from ._matrices import PROBE_ROWS, read_modality
 from ._selection import Selection
 
@@ -30,6 +31,7 @@ def choose(handler: DataHandler, selection: Selection) -> tuple[list[Modality], 
     if isinstance(selection.use_rep, str) and not handler.tables:
         names = names[:1]  # One embedding of one AnnData stands for all its feature types.
     modalities = [read_modality(handler, name, kinds[name], places.get(name), masks.get(name)) for name in names]
+    modalities = [_without_controls(modality) for modality in modalities]
     if selection.modalities is None:
         left_out |= _find_copies(handler, modalities, places)
     left_out |= {name: "given a weight of 0" for name, weight in weights.items() if weight == 0}
@@ -37,6 +39,12 @@ def choose(handler: DataHandler, selection: Selection) -> tuple[list[Modality], 
     # An order that does not depend on the names, so that renaming a modality changes nothing.
     kept.sort(key=lambda modality: (KINDS.index(modality.kind), -modality.matrix.shape[1], modality.name))
     return kept, left_out
+
+
+def _without_controls(modality: Modality) -> Modality:
+    if modality.kind != "adt" or modality.mask is not None:
+        return modality
+    return modality.without(control_features(modality.feature_names), "isotype controls or hashtags")
 
 
 def _find_copies(handler: DataHandler, modalities: list[Modality], named: Collection[str]) -> dict[str, str]:

@@ -13,11 +13,13 @@ import mudata
 import scanpy as sc
 from anndata import AnnData
 from mudata import MuData
+from scipy import sparse
 
 from .._math._linear import BLOCK_ENTRIES
-from .._space._matrix import StoredMatrix
+from .._space._matrix import StoredMatrix, check_sparse
 from ._handler import Data, DataHandler
 from ._matrices import read_modality
+from ._mtx import read_mtx
 
 _CHUNK_ENTRIES = 2 * BLOCK_ENTRIES  # Each chunk is a task for Dask, which has a cost of its own.
 
@@ -25,23 +27,24 @@ _MatrixReader: TypeAlias = Callable[[h5py.Group | h5py.Dataset], StoredMatrix]
 
 
 def read_any(path: Path, *, backed: bool = False) -> Data:
-    """Read an .h5mu, an .h5ad, a 10x .h5 or a 10x mtx folder."""
+    """Read an .h5mu, an .h5ad, a zarr store of either, a 10x .h5 or a 10x mtx folder."""
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist.")
     readers = {
         ".h5mu": lambda: _read_h5mu(path, backed=backed),
         ".h5ad": lambda: anndata.read_h5ad(path, backed="r" if backed else None),
         ".h5": lambda: sc.read_10x_h5(path, gex_only=False),
-        "folder": lambda: sc.read_10x_mtx(path, gex_only=False),
+        "a zarr store": lambda: mudata.read_zarr(path) if (path / "mod").is_dir() else anndata.read_zarr(path),
+        "a 10x mtx folder": lambda: read_mtx(path),
     }
-    kind = "folder" if path.is_dir() else path.suffix.lower()
+    kind = _file_kind(path)
     if kind not in readers:
         raise ValueError(
-            f"Cannot read {path}: expected an .h5mu, .h5ad or 10x .h5 file, or a 10x mtx folder. "
+            f"Cannot read {path}: expected an .h5mu, .h5ad or 10x .h5 file, a zarr store, or a 10x mtx folder. "
             "Save a Seurat object with MuDataSeurat::WriteH5MU first."
         )
     try:
-        return readers[kind]()
+        return _checked(readers[kind]())
     except Exception as error:  # The readers raise all sorts, for a truncated file or one of another format.
         if kind == ".h5mu" and "`var` must have as many rows as `X` has columns" in str(error):
             raise ValueError(
@@ -49,7 +52,26 @@ def read_any(path: Path, *, backed: bool = False) -> Data:
                 "ScaleData on the variable features only. In R, drop the scaled data with DietSeurat(object, "
                 "scale.data = FALSE), or scale every feature, and export again."
             ) from error
-        raise ValueError(f"Cannot read {path} as {'a 10x mtx folder' if path.is_dir() else kind}: {error}") from error
+        raise ValueError(f"Cannot read {path} as {kind}: {error}") from error
+
+
+def _file_kind(path: Path) -> str:
+    if any((path / name).is_file() for name in ("zarr.json", ".zgroup")):
+        return "a zarr store"
+    if path.is_dir() or ".mtx" in path.suffixes:
+        return "a 10x mtx folder"
+    return path.suffix.lower()
+
+
+def _checked(data: Data) -> Data:
+    """Check the sparse matrices, before splitting or writing them could crash."""
+    for adata in data.mod.values() if isinstance(data, MuData) else [data]:
+        if not isinstance(adata, AnnData) or adata.isbacked:
+            continue
+        for matrix in (adata.X, *adata.layers.values(), None if adata.raw is None else adata.raw.X):
+            if sparse.issparse(matrix):
+                check_sparse(matrix)
+    return data
 
 
 def _read_h5mu(path: Path, *, backed: bool) -> MuData:
@@ -137,9 +159,9 @@ def _read_group(group: h5py.Group, read_matrix: _MatrixReader) -> dict[str, obje
 
 
 def _lazy(element: h5py.Group | h5py.Dataset) -> StoredMatrix:
-    n_rows, n_columns = element.attrs["shape"] if isinstance(element, h5py.Group) else element.shape
-    if element.attrs.get("encoding-type") == "csc_matrix":  # It cannot be read by rows.
+    if element.attrs.get("encoding-type") in {"null", "csc_matrix"}:  # Neither can be read by rows.
         return anndata.io.read_elem(element)
+    n_rows, n_columns = element.attrs["shape"] if isinstance(element, h5py.Group) else element.shape
     per_row = element["data"].shape[0] // max(n_rows, 1) if isinstance(element, h5py.Group) else n_columns
     chunk_rows = min(n_rows, _CHUNK_ENTRIES // max(per_row, 1) + 1)
     return anndata.experimental.read_elem_lazy(element, chunks=(int(chunk_rows), int(n_columns)))

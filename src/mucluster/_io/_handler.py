@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from typing import TypeAlias
 
 import numpy as np
@@ -19,7 +20,7 @@ Data: TypeAlias = MuData | AnnData
 _TYPE_COLUMNS = ("feature_types", "feature_type")
 _BIOTYPES = ("protein_coding", "lncRNA")
 _PROTEIN_TABLES = {"protein_expression", "protein_counts", "protein", "adt"}
-_NOT_EXPRESSION = {"unspliced", "ambiguous", "velocity"}
+_MOST_TYPES = 20  # A column with more values describes single features.
 
 
 class DataHandler:
@@ -39,6 +40,9 @@ class DataHandler:
         if isinstance(data, MuData):
             _check_layout(data)
             self.tables = dict(data.mod)
+        for owner in (data, *self.tables.values()):
+            load_annotation(owner)
+        if isinstance(data, MuData):
             self.names = list(data.mod)
             return
         self._feature_types = _name_feature_types(data.var)
@@ -69,10 +73,10 @@ class DataHandler:
         if self.is_in_obsm(name):
             return "adt"
         var = self.adata(name).var
-        var = var[self.own_features(name, var)]
+        own = self.own_features(name, var)
         types = _type_column(var)
-        declared = role_by_name(types.mode()[0]) if types is not None and len(types) else None
-        roles = [role for role in (role_by_features(var.index), declared, role_by_name(name)) if role]
+        declared = role_by_name(types[own].mode()[0]) if types is not None and own.any() else None
+        roles = [role for role in (role_by_features(var.index[own]), declared, role_by_name(name)) if role]
         not_cell_state = [role for role in roles if role not in KINDS]
         return next(iter(not_cell_state + roles), None)
 
@@ -84,15 +88,12 @@ class DataHandler:
         return (types == self._feature_types[name]).to_numpy()
 
     def places(self, name: str) -> list[str]:
-        """Name the matrices that may hold a modality's values, the likeliest first."""
+        """Name the matrices that may hold a modality's values, X first."""
         if self.is_in_obsm(name):
             return [f"obsm/{self._obsm_keys[name]}"]
         adata = self.adata(name)
-        layers = sorted((key for key in adata.layers if key is not None), key=lambda key: key != "counts")
-        # A layer of unspliced reads holds whole numbers too, but it is not the expression.
-        layers = [key for key in layers if key not in _NOT_EXPRESSION] or layers
-        places = [f"layers/{key}" for key in layers]
-        if adata.isbacked or adata.X is not None:
+        places = [f"layers/{key}" for key in adata.layers if key is not None]
+        if _has_x(adata):
             places.insert(0, "X")
         if self._has_raw(name):
             places.append("raw")
@@ -104,6 +105,8 @@ class DataHandler:
         slot, _, key = place.partition("/")
         if slot == "obsm":
             table = adata.obsm[key]
+            if hasattr(table, "columns") and not isinstance(table, pd.DataFrame):  # Left in its file by `read_lazy`.
+                table = table.to_memory()
             names = getattr(table, "columns", [f"{key}_{i + 1}" for i in range(table.shape[1])])
             return Matrix.wrap(table), pd.Index(names).astype(str), np.arange(table.shape[1])
         owner = adata.raw if slot == "raw" else adata
@@ -158,13 +161,44 @@ class DataHandler:
         return _type_column(raw.var) is not None and bool(self.own_features(name, raw.var).any())
 
 
+def load_annotation(owner: Data) -> None:
+    """Load the tables that `anndata.experimental.read_lazy` leaves in the file. The matrices stay there."""
+    if not isinstance(owner.obs, pd.DataFrame):
+        owner.obs = owner.obs.to_memory()
+    if not isinstance(owner.var, pd.DataFrame):
+        owner.var = owner.var.to_memory()
+    raw = getattr(owner, "raw", None)
+    if raw is not None and not isinstance(raw.var, pd.DataFrame):
+        owner.raw = AnnData(raw.X, var=raw.var.to_memory())
+
+
+def _has_x(adata: AnnData) -> bool:
+    """Tell whether there is an X. A file without one has no such entry, or one without a shape."""
+    try:
+        return getattr(adata.X, "shape", None) is not None
+    except KeyError:
+        return False
+
+
 def _type_column(var: pd.DataFrame) -> pd.Series | None:
-    """Return 10x's feature types. A column of that name that holds gene biotypes does not count."""
-    for column in _TYPE_COLUMNS:
-        types = var.get(column)
-        if isinstance(types, pd.Series) and not types.astype(str).isin(_BIOTYPES).any():
-            return types.astype(str)
+    """Return the features' types: 10x's column, or any whose values name several modalities. Biotypes do not count."""
+    declared = [var[name] for name in _TYPE_COLUMNS if isinstance(var.get(name), pd.Series)]
+    others = (column for _, column in var.items() if _names_modalities(column))
+    for column in chain(declared, others):
+        types = column.astype(object).fillna("nan").astype(str)
+        if not types.isin(_BIOTYPES).any():
+            return types
     return None
+
+
+def _names_modalities(column: pd.Series) -> bool:
+    if pd.api.types.is_numeric_dtype(column):
+        return False
+    shares = column.value_counts(normalize=True)
+    if len(shares) > _MOST_TYPES:
+        return False
+    roles = shares.groupby(lambda value: role_by_name(str(value)) or "").sum().drop("", errors="ignore")
+    return (roles > 0).sum() > 1 and roles.sum() > 1 / 2
 
 
 def _name_feature_types(var: pd.DataFrame) -> dict[str, str]:

@@ -6,20 +6,26 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from anndata import AnnData
 from scipy import sparse
 
-from .._math._linear import entries
+from .._math._backend import TINY
+from .._math._linear import dense, entries
 from .._math._sample import evenly
 from .._space._encoding import FORMS, Encoding, detect_encoding
 from .._space._matrix import Matrix
 from .._space._views import KINDS, Kind, Modality
 from ._handler import DataHandler
-from ._kinds import control_features, detect_kind
+from ._kinds import detect_kind
+from ._likeness import likeness
+from ._raw import var_positions
 from ._selection import Mask
 
 PROBE_ROWS = 400
 """The rows by which a matrix is judged: what 1% of the cells have is then seen, with a chance of 98%."""
 
+_COMPARED_FEATURES = 2000  # With the probe's rows, thousands of non-zero values even in sparse peaks.
+_AS_ALIKE = 0.02  # Counts that were recovered from logarithms differ this little from the stored ones.
 _BINARY_RANK = FORMS.index("signed") - 0.5  # Zeros and ones are a mask, a binarised copy or a placeholder.
 
 
@@ -31,8 +37,10 @@ class _Candidate:
     matrix: Matrix
     feature_names: pd.Index
     columns: np.ndarray
+    sample: sparse.csr_matrix
+    """The same rows for each of a modality's matrices, with finite values only."""
     probe: sparse.csr_matrix
-    """The sampled rows that hold something, with finite values only."""
+    """Those of them that hold something."""
     all_nan: np.ndarray
     encoding: Encoding
 
@@ -41,6 +49,13 @@ class _Candidate:
         """How far the values are from raw counts. Lower is better."""
         is_telling = self.probe.nnz > 0 and (self.probe.max() > 1 or self.place == "X")
         return FORMS.index(self.encoding.form) if is_telling else _BINARY_RANK
+
+    @property
+    def size(self) -> float:
+        """What decides between equal ranks: the name ``counts``, and then the most values in a row of `var`."""
+        if self.place == "layers/counts":
+            return np.inf
+        return 0 if self.place == "raw" else self.probe.nnz
 
 
 def read_modality(
@@ -67,10 +82,7 @@ def read_modality(
         cells=np.arange(best.matrix.shape[0]),
         mask=None if mask is None or is_embedding else _feature_mask(handler, name, mask, best),
     )
-    modality = modality.without(best.all_nan, "all NaN")
-    if kind == "adt" and modality.mask is None:
-        modality = modality.without(control_features(modality.feature_names), "isotype controls or hashtags")
-    return modality
+    return modality.without(best.all_nan, "all NaN")
 
 
 def _best_candidate(handler: DataHandler, name: str, places: list[str]) -> _Candidate:
@@ -83,9 +95,33 @@ def _best_candidate(handler: DataHandler, name: str, places: list[str]) -> _Cand
     candidates = []
     for place in places:
         candidates.append(_probe(handler, name, place))
-        if candidates[-1].rank == 0:
+        if place == "X" and candidates[0].rank == 0:
             break
-    return min(candidates, key=lambda candidate: candidate.rank)
+    return min(_without_strangers(adata, candidates), key=lambda candidate: (candidate.rank, -candidate.size))
+
+
+def _without_strangers(adata: AnnData, candidates: list[_Candidate]) -> list[_Candidate]:
+    """Drop the counts that X was not made from, such as the spliced ones alone."""
+    x = candidates[0]
+    counts = [candidate for candidate in candidates if candidate.encoding.gives_counts]
+    if len(candidates) == 1 or x.place != "X" or not x.probe.nnz or not counts:
+        return candidates
+    scores = {candidate.place: _likeness_to(x, candidate, adata) for candidate in counts}
+    if not x.encoding.gives_counts and not any(scores.values()) and "layers/counts" in scores:
+        scores["layers/counts"] = 1  # Imputed values have lost the pattern of their counts. Only the name is left.
+    needed = max(max(scores.values()) - _AS_ALIKE, TINY)
+    return [candidate for candidate in candidates if candidate is x or scores.get(candidate.place, 1) >= needed]
+
+
+def _likeness_to(x: _Candidate, candidate: _Candidate, adata: AnnData) -> float:
+    positions = var_positions(adata, candidate.place, candidate.columns)
+    shared, in_x, in_candidate = np.intersect1d(x.columns[~x.all_nan], positions, return_indices=True)
+    if not len(shared):  # Nothing speaks against a .raw whose features cannot be matched.
+        return 1.0
+    chosen = evenly(len(shared), _COMPARED_FEATURES)
+    counts = candidate.encoding.decode(candidate.sample)[:, in_candidate[chosen]]
+    values = x.encoding.decode(x.sample)[:, np.flatnonzero(~x.all_nan)[in_x[chosen]]]
+    return likeness(dense(counts), dense(values))
 
 
 def _probe(handler: DataHandler, name: str, place: str) -> _Candidate:
@@ -97,11 +133,11 @@ def _probe(handler: DataHandler, name: str, place: str) -> _Candidate:
     else:
         n_nan = np.bincount(block.indices[np.isnan(values)], minlength=block.shape[1])
     values[~np.isfinite(values)] = 0
-    probe = sparse.csr_matrix(block)
-    probe.eliminate_zeros()
-    if probe.nnz:
-        probe = probe[np.diff(probe.indptr) > 0]
-    return _Candidate(place, matrix, feature_names, columns, probe, n_nan == block.shape[0], detect_encoding(probe))
+    sample = sparse.csr_matrix(block)
+    sample.eliminate_zeros()
+    probe = sample[np.diff(sample.indptr) > 0] if sample.nnz else sample
+    all_nan = n_nan == block.shape[0]
+    return _Candidate(place, matrix, feature_names, columns, sample, probe, all_nan, detect_encoding(probe))
 
 
 def _feature_mask(handler: DataHandler, name: str, mask: Mask, candidate: _Candidate) -> np.ndarray | None:
@@ -112,10 +148,9 @@ def _feature_mask(handler: DataHandler, name: str, mask: Mask, candidate: _Candi
     values = np.asarray(adata.var[mask] if isinstance(mask, str) else mask)
     if values.dtype != bool or values.ndim != 1:
         raise ValueError(f"`mask_var` for modality {name!r} must be boolean, with one value for each feature.")
-    if len(values) == adata.n_vars and candidate.place == "raw":
-        values = candidate.feature_names.isin(adata.var_names[values])
-    elif len(values) == adata.n_vars and not in_obsm:
-        values = values[candidate.columns]
+    if len(values) == adata.n_vars and not in_obsm:
+        positions = var_positions(adata, candidate.place, candidate.columns)
+        values = values[positions] & (positions >= 0)
     if len(values) != len(candidate.columns):
         raise ValueError(
             f"`mask_var` has {len(values)} values, but modality {name!r} has {len(candidate.columns)} features. "

@@ -27,7 +27,7 @@ def _from_version_1(record: Group) -> dict[str, object]:
     """Fill in what version 1 did not store.
 
     It has no corrections of its own batches, so every batch of a query is aligned anew, as it was then. It has no tests
-    of pairs. Its pool is both the stand-ins and the landmarks.
+    of pairs, and finds its cells by name alone. Its pool is both the stand-ins and the landmarks.
     """
     model = record.group("model")
     names = model.texts("order", "modalities")
@@ -48,7 +48,10 @@ def _from_version_1(record: Group) -> dict[str, object]:
         migrated["embedder"] = _network(model.group("embedder"), record.group("params"))
     else:
         params |= {"min_clusters": 1, "patience": 1, "assignment": "student"}
-    return {**record.fields, "format_version": 2, "params": params, "model": migrated}
+    tree = record.group("tree")
+    no_hashes = np.zeros_like(tree.hashes("cells", "cells"))
+    migrated_tree = {**tree.fields, "embedded": no_hashes}
+    return {**record.fields, "format_version": 2, "params": params, "tree": migrated_tree, "model": migrated}
 
 
 def _modality(stored: Group, usage: Group) -> dict[str, object]:

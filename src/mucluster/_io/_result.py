@@ -76,7 +76,9 @@ class Result:
     left_out: Mapping[str, str]
     """The reason for each modality that was not used."""
     cell_hashes: np.ndarray
-    """Of the fitted cells' names, so that they are found after they have been reordered or subset."""
+    """Of the fitted cells' names."""
+    embedding_hashes: np.ndarray
+    """Of their rows of the embedding, which stay with them however they are renamed."""
     leaves: np.ndarray
 
     @property
@@ -103,6 +105,13 @@ class Result:
             neighbors_key=self.options.neighbors_key,
             pseudo_labels=self.options.pseudo_labels,
         )
+
+
+def hash_rows(embedding: np.ndarray) -> np.ndarray:
+    """Return a number for each row of an embedding."""
+    bits = np.ascontiguousarray(embedding, np.float32).view(np.uint32)
+    # The raw stream of a bit generator is the same in every version of numpy.
+    return np.einsum("ij,j->i", bits, np.random.PCG64(0).random_raw(bits.shape[1]))
 
 
 def hash_names(names: np.ndarray) -> np.ndarray:

@@ -11,9 +11,9 @@ import pandas as pd
 from .._checks import examples
 from .._plnmfg._embedder import Factors, PlnmfgEmbedder
 from ._group import Group, damaged
-from ._handler import Data
+from ._handler import Data, load_annotation
 from ._migrate import migrate
-from ._result import Method, Result, hash_names
+from ._result import Method, Result, hash_names, hash_rows
 from ._schema import FORMAT_VERSION, read_result
 
 
@@ -28,6 +28,7 @@ class StoredResult:
     @classmethod
     def find(cls, data: Data, key: str | None, method: Method | None = None) -> StoredResult:
         """Read a fit, which must be by `method` if that is given."""
+        load_annotation(data)
         key = default_key(data, method) if key is None else key
         if not is_record(data.uns.get(key)):
             others = [name for name, record in data.uns.items() if is_record(record)]
@@ -71,15 +72,41 @@ class StoredResult:
         return np.isfinite(self.embedding()).all(1)
 
     def leaves(self) -> np.ndarray:
-        """Return each cell's leaf of the tree, or -1 if it was not fitted."""
-        found = pd.Index(self.result.cell_hashes).get_indexer(hash_names(self.data.obs_names.to_numpy()))
-        is_fitted = found >= 0
+        """Return each cell's leaf of the tree, or -1 if it was not fitted.
+
+        Cells are found by their embedding, or by their names if that has been changed.
+        """
+        result = self.result
         covered = self.covered()
-        if (covered & ~is_fitted).any():
-            raise ValueError(f"Cells were renamed or added after {self.key!r} was fitted, so its tree has lost them.")
-        if (is_fitted & ~covered).any():
+        by_name = _positions(result.cell_hashes, hash_names(self.data.obs_names.to_numpy()))
+        if not covered[by_name >= 0].all() and (by_name[covered] >= 0).all() and not self._is_named_by_position():
             raise damaged(self.key, f"obsm['X_{self.key}'] has NaN or infinite values for fitted cells")
-        return np.where(is_fitted, self.result.leaves[found], -1)
+        found = _positions(result.embedding_hashes, hash_rows(self.embedding()))
+        if (found[covered] >= 0).all():
+            return np.where(covered, result.leaves[found], -1)
+        leaves = np.where(covered, result.leaves[by_name], -1)
+        if (by_name[covered] < 0).any() or (self._is_named_by_position() and not self._labels_follow(leaves)):
+            raise ValueError(
+                f"Cells were renamed, renumbered or added after {self.key!r} was fitted, so its tree has lost them."
+            )
+        return leaves
+
+    def _is_named_by_position(self) -> bool:
+        """Tell whether the names are numbers, which other cells take over whenever a table is numbered again."""
+        return bool(self.data.obs_names.str.isdigit().all())
+
+    def _labels_follow(self, leaves: np.ndarray) -> bool:
+        """Tell whether each cluster's cells have one label, as they do if `leaves` belong to these cells."""
+        clusters = self.result.model.hierarchy.leaf_clusters[leaves[leaves >= 0]]
+        labels = pd.Series(self.column().to_numpy()[leaves >= 0])
+        return bool(labels.groupby(clusters).nunique().max() <= 1)
+
+
+def _positions(known: np.ndarray, hashes: np.ndarray) -> np.ndarray:
+    """Return a position in `known` for each of the `hashes`, or -1. Identical cells share theirs."""
+    first = np.flatnonzero(~pd.Index(known).duplicated())
+    found = pd.Index(known[first]).get_indexer(hashes)
+    return np.where(found >= 0, first[found], -1)
 
 
 def is_record(value: object) -> bool:

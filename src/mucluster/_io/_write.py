@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 from scipy import sparse
 
+from .. import _log
 from .._cluster._graph import Graph
 from .._plnmfg._embedder import Programmes
 from .._space._cells import JointCells
-from .._space._views import Modality, find_features
 from ._handler import Data, DataHandler
-from ._stored import is_record
+from ._raw import var_positions
+from ._slots import earlier_slots, label_slots, result_slots
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,20 +31,13 @@ class Slots:
     graph: Graph | None = None
     loadings: Mapping[str, np.ndarray] = field(default_factory=dict)
     """By modality, with a row for each feature of its AnnData."""
-    record: Mapping[str, object] = field(default_factory=dict)
+    record: Mapping[str, object]
 
 
 def as_labels(numbers: np.ndarray) -> pd.Categorical:
     """Make a categorical of strings from cluster numbers."""
     used, codes = np.unique(numbers, return_inverse=True)
     return pd.Categorical.from_codes(codes, pd.Index([str(number) for number in used], dtype=object))
-
-
-def var_positions(adata: AnnData, modality: Modality) -> np.ndarray:
-    """Return the row of `adata.var` for each of a modality's features, or -1 for one that only its raw has."""
-    if modality.place == "raw":
-        return find_features(adata.var_names.to_numpy(), modality.feature_names)
-    return modality.columns
 
 
 def spread_loadings(handler: DataHandler, cells: JointCells, programmes: Sequence[Programmes]) -> dict[str, np.ndarray]:
@@ -55,26 +48,14 @@ def spread_loadings(handler: DataHandler, cells: JointCells, programmes: Sequenc
         if modality.place.startswith("obsm"):
             continue
         adata = handler.adata(fitted.name)
-        rows = var_positions(adata, modality)[fitted.reducer.normaliser.features]
+        rows = var_positions(adata, modality.place, modality.columns)[fitted.reducer.normaliser.features]
+        if rows.max() < 0:
+            _log.warning(f"no feature of {fitted.name!r}'s raw is in its var, so only tl.top_features has the loadings")
+            continue
         zeros = np.zeros((adata.n_vars, own.loadings.shape[1]), np.float32)
         table = tables.setdefault(handler.owner(fitted.name), zeros)
         table[rows[rows >= 0]] = own.loadings[rows >= 0]
     return tables
-
-
-def check_writable(handler: DataHandler, key: object, *, copy: bool) -> None:
-    """Refuse, before any work is done, a key or an object that the result could not be written to."""
-    if not isinstance(key, str) or not key.strip(".") or "/" in key or key == "_index":
-        raise ValueError(f"`key_added` must be a non-empty string without '/', not {key!r}.")
-    if key in handler.tables:
-        raise ValueError(f"`key_added` {key!r} is the name of a modality. Choose another.")
-    if handler.data.is_view and not copy:
-        raise ValueError(
-            "This object is a view of another, and writing to it would detach it. Pass `copy=True`, call `.copy()` "
-            "first, or pass the whole object with `mask_obs`."
-        )
-    if copy and handler.data.isbacked:
-        raise ValueError("A backed object cannot be copied. Pass `copy=False`.")
 
 
 def write(handler: DataHandler, key: str, slots: Slots, *, copy: bool) -> Data | None:
@@ -97,7 +78,7 @@ def write(handler: DataHandler, key: str, slots: Slots, *, copy: bool) -> Data |
         graphs[f"{key}_distances"] = _reindex(slots.graph.distance_matrix(), slots.positions, rows)
     records = _records(key, slots, for_muon=bool(handler.tables))
 
-    _forget(handler, key)
+    _forget(handler, key, slots)
     for name, adata in handler.tables.items():
         adata.obs = adata.obs.assign(**{key: own_labels[name]})
     data.obs[key] = labels
@@ -117,8 +98,6 @@ def _take(values: np.ndarray | pd.Categorical, rows: np.ndarray) -> np.ndarray |
 
 def _records(key: str, slots: Slots, *, for_muon: bool) -> dict[str, object]:
     """Return the entries of uns: the result's record, which is also scanpy's record of its graph, and muon's."""
-    if not slots.record:
-        return {}
     record = {**slots.record, "columns": np.array(list(slots.columns), dtype=object)}
     if slots.graph is None:
         return {key: record}
@@ -135,30 +114,16 @@ def _records(key: str, slots: Slots, *, for_muon: bool) -> dict[str, object]:
     return records
 
 
-def _forget(handler: DataHandler, key: str) -> None:
-    """Remove what an earlier result under this key left behind."""
-    data = handler.data
-    prefixes = [f"{name}:" for name in handler.tables]
-    stale = [f"{prefix}{key}" for prefix in prefixes]
-    if is_record(data.uns.get(key)):
-        suffixes = data.uns[key].get("columns", ())
-        stale += [f"{prefix}{key}_{suffix}" for suffix in suffixes for prefix in ("", *prefixes)]
-        for slot, names in (
-            (data.uns, [key, f"{key}_muon"]),
-            (data.obsm, [f"X_{key}", f"X_{key}_umap"]),
-            (data.obsp, [f"{key}_connectivities", f"{key}_distances"]),
-            (data.varm, [f"{key}_loadings"]),
-        ):
-            for name in names:
-                slot.pop(name, None)
-    for owner in (data, *handler.tables.values()):
-        if owner.obs.columns.isin(stale).any():
-            owner.obs = owner.obs.drop(columns=stale, errors="ignore")
-    for prefix in ("", *prefixes):
-        data.uns.pop(f"{prefix}{key}_colors", None)
-    for adata in handler.tables.values():
+def _forget(handler: DataHandler, key: str, slots: Slots) -> None:
+    """Remove what an earlier result under this key left behind, and whatever the new one takes the place of."""
+    is_result = slots.embedding is not None
+    wanted = result_slots(handler, key, list(slots.columns)) if is_result else label_slots(handler, key)
+    for slot in (*earlier_slots(handler, key), *wanted):
+        slot.clear()
+    for name, adata in handler.tables.items():
+        handler.data.uns.pop(f"{name}:{key}_colors", None)
         adata.uns.pop(f"{key}_colors", None)
-        adata.varm.pop(f"{key}_loadings", None)
+    handler.data.uns.pop(f"{key}_colors", None)
 
 
 def _reindex(graph: sparse.csr_matrix, positions: np.ndarray, rows: np.ndarray) -> sparse.csr_matrix:

@@ -30,17 +30,31 @@ def confidence(placement: Placement, neighbor_clusters: np.ndarray) -> np.ndarra
 def mapping_confidence(placement: Placement, landmarks: Landmarks, backend: Backend) -> np.ndarray:
     """Return the confidence of new cells, which also falls as they become unlike any fitted cell.
 
-    A cell's distance to its neighbours is compared with those neighbours' distances to theirs, and with the typical
+    Cells are compared in the modalities that they have. A stand-in's values would make any cell look familiar.
+    """
+    cells = placement.cells
+    k = min(_NEIGHBORS, len(landmarks.points) - 1)
+    familiarity = np.zeros(len(cells), np.float32)
+    neighbors = np.zeros((len(cells), k), np.int64)
+    for pattern in np.unique(cells.measured[cells.measured.any(1)], axis=0):
+        rows = np.flatnonzero((cells.measured == pattern).all(1))
+        columns = np.flatnonzero(np.repeat(pattern, cells.widths))
+        points = cells.joint[backend.index(rows)][:, backend.index(columns)]
+        familiarity[rows], neighbors[rows] = _familiarity(points, backend.tensor(landmarks.points[:, columns]), k)
+    return confidence(placement, landmarks.clusters[neighbors]) * familiarity
+
+
+def _familiarity(points: torch.Tensor, landmarks: torch.Tensor, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return how much each point resembles the landmarks, from 0 to 1, and its neighbours among them.
+
+    A point's distance to its neighbours is compared with those neighbours' distances to theirs, and with the typical
     such distance, since outliers among the landmarks should not vouch for a stranger.
     """
-    points = backend.tensor(landmarks.points)
-    k = min(_NEIGHBORS, len(points) - 1)
-    usual = nearest(points, points, k + 1)[0][:, 1:].mean(1)
-    distances, neighbors = nearest(placement.cells.joint, points, k)
+    usual = nearest(landmarks, landmarks, k + 1)[0][:, 1:].mean(1)
+    distances, neighbors = nearest(points, landmarks, k)
     expected = (usual[neighbors].mean(1) * usual.median()).sqrt()
     ratio = distances.mean(1) / (expected + TINY)
-    familiarity = 1 / (1 + (ratio / _UNFAMILIAR) ** _STEEPNESS)
-    return confidence(placement, landmarks.clusters[host(neighbors)]) * host(familiarity)
+    return host(1 / (1 + (ratio / _UNFAMILIAR) ** _STEEPNESS)), host(neighbors)
 
 
 def modality_shares(placement: Placement, backend: Backend) -> np.ndarray:

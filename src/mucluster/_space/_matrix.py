@@ -20,6 +20,7 @@ T = TypeVar("T")
 StoredMatrix: TypeAlias = Any
 """Whatever an X, a layer or an entry of obsm holds. The libraries share no type for it."""
 
+_REMEDY = "Export the data again."
 _MOST_THREADS = 8  # More are held back by memory bandwidth and by the interpreter's lock.
 _NARROWEST = 16  # A row costs about this many entries even if it is empty.
 
@@ -39,7 +40,11 @@ class Matrix:
         if hasattr(data, "to_numpy"):
             data = data.to_numpy()
         elif getattr(data, "format", "csr") != "csr":  # Rows cannot be read from CSC without reading all of it.
-            data = (data if sparse.issparse(data) else data.to_memory()).tocsr()
+            data = data if sparse.issparse(data) else data.to_memory()
+            check_sparse(data)
+            data = data.tocsr()
+        elif sparse.issparse(data):
+            _check_offsets(data)
         return cls(data, np.arange(data.shape[0]), columns)
 
     @property
@@ -107,6 +112,22 @@ class Matrix:
         return [result for results in dask.compute(*tasks) for result in results]
 
 
+def check_sparse(matrix: StoredMatrix) -> None:
+    """Refuse a compressed matrix that points outside itself. scipy and torch would read other memory, or crash."""
+    if matrix.format not in {"csr", "csc"}:
+        return
+    _check_offsets(matrix)
+    length = matrix.shape[1 if matrix.format == "csr" else 0]
+    if matrix.indices.min(initial=0) < 0 or matrix.indices.max(initial=-1) >= length:
+        raise ValueError(f"A sparse matrix is corrupt: it has an index outside its shape. {_REMEDY}")
+
+
+def _check_offsets(matrix: StoredMatrix) -> None:
+    offsets = matrix.indptr
+    if offsets[0] != 0 or (np.diff(offsets) < 0).any() or offsets[-1] > min(len(matrix.indices), len(matrix.data)):
+        raise ValueError(f"A sparse matrix is corrupt: its offsets (indptr) are out of order or range. {_REMEDY}")
+
+
 def _call(function: Callable[..., T], *arguments: object) -> T:
     return function(*arguments)
 
@@ -117,6 +138,8 @@ def _map_chunk(function: Callable[[Block], T], columns: np.ndarray | None, chunk
 
 def _apply(function: Callable[[Block], T], data: StoredMatrix, columns: np.ndarray | None, rows: np.ndarray) -> T:
     block = _read_rows(data, rows)
+    if sparse.issparse(block):
+        check_sparse(block)
     if columns is not None:
         block = block[:, columns]
     if not sparse.issparse(block):

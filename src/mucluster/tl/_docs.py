@@ -41,7 +41,9 @@ rng
 key_added
     The name of the result, by default that of the tool.
 copy
-    Whether to return a changed copy, and leave `data` as it is."""
+    Whether to return a changed copy, and leave `data` as it is.
+overwrite
+    Whether to replace slots that mucluster did not write. An earlier result of the same name is always replaced."""
 
 _GRAPH = """\
 neighbors_key

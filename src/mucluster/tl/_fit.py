@@ -15,10 +15,11 @@ from .._cluster._hierarchy import Placement
 from .._cluster._settings import HierarchySettings
 from .._io._handler import Data, DataHandler
 from .._io._read import read_views
-from .._io._result import Options, Preset, Result, Usage, hash_names
+from .._io._result import Options, Preset, Result, Usage, hash_names, hash_rows
 from .._io._schema import write_result
 from .._io._selection import Selection
-from .._io._write import Slots, as_labels, check_writable, spread_loadings, write
+from .._io._slots import check_free, check_writable, earlier_slots, result_slots
+from .._io._write import Slots, as_labels, spread_loadings, write
 from .._math._backend import Backend, Seed, host
 from .._math._modes import computing
 from .._model._evidence import confidence, modality_shares
@@ -47,6 +48,7 @@ def cluster(
     rng: Seed,
     key: str,
     copy: bool,
+    overwrite: bool,
 ) -> Data | None:
     """Fit a model to the selected part of `data`, and store its result under `key`."""
     backend = Backend.create(device, rng)
@@ -55,6 +57,9 @@ def cluster(
         check_writable(handler, key, copy=copy)
         start = _log.info(f"running {'scunc' if isinstance(method, ScuncSettings) else 'plnmfg'} on {backend.device}")
         reading = read_views(handler, selection)
+        suffixes = ["confidence", *(f"weight_{name}" for name in reading.views.modalities)]
+        if not overwrite:
+            check_free(result_slots(handler, key, suffixes), earlier_slots(handler, key))
         for name, reason in reading.left_out.items():
             _log.warning(f"left out modality {name!r}: {reason}")
 
@@ -62,9 +67,9 @@ def cluster(
         views = scan(reading.views)
         model, placement = fit_model(views, method, clustering, backend)
         graph = build_graph(placement.embedding, clustering.n_neighbors, backend)
-        columns = {"confidence": confidence(placement, placement.clusters.astype(np.int32)[graph.positions[:, 1:]])}
-        for name, shares in zip(model.space.names, modality_shares(placement, backend).T, strict=True):
-            columns[f"weight_{name}"] = shares
+        neighbor_clusters = placement.clusters.astype(np.int32)[graph.positions[:, 1:]]
+        columns = [confidence(placement, neighbor_clusters), *modality_shares(placement, backend).T]
+        embedding = host(placement.embedding)
 
     options = Options(
         preset=preset,
@@ -82,6 +87,7 @@ def cluster(
             usage={name: Usage.of(modality) for name, modality in views.modalities.items()},
             left_out=reading.left_out,
             cell_hashes=hash_names(views.cell_names),
+            embedding_hashes=hash_rows(embedding),
             leaves=placement.leaves,
         )
         loadings = {}
@@ -92,8 +98,8 @@ def cluster(
         slots = Slots(
             positions=reading.positions,
             labels=as_labels(model.labels[placement.clusters]),
-            columns=columns,
-            embedding=host(placement.embedding),
+            columns=dict(zip(suffixes, columns, strict=True)),
+            embedding=embedding,
             graph=graph,
             loadings=loadings,
             record=write_result(result),

@@ -12,15 +12,17 @@ from .. import _log
 from .._checks import check_modality_names, examples
 from .._io._handler import DataHandler
 from .._io._matrices import read_modality
+from .._io._raw import raw_to_var, var_positions
+from .._io._schema import write_note
 from .._io._selection import Selection
+from .._io._slots import check_free, check_writable, is_note, layer_slots
 from .._io._stored import StoredResult
-from .._io._write import check_writable, var_positions
 from .._math._linear import BLOCK_ENTRIES, Block, dense, with_columns
 from .._plnmfg._embedder import Programmes
 from .._space._fitted import FittedModality
 from .._space._joint import JointSpace
 from .._space._matrix import Matrix
-from .._space._views import Modality, find_features
+from .._space._views import Modality
 
 _NARROWEST = 200  # However few features are asked for, a cell's whole row is read.
 
@@ -33,6 +35,7 @@ def impute(
     threshold: bool = False,
     layer_added: str | None = None,
     copy: bool = False,
+    overwrite: bool = False,
 ) -> MuData | AnnData | None:
     """Fill in the zeros of chosen features from a PLNMFG fit. No observed value is changed.
 
@@ -51,16 +54,18 @@ def impute(
         The name of the new layer, by default `f"{key}_imputed"`.
     copy
         Whether to return a changed copy, and leave `data` as it is.
+    overwrite
+        Whether to replace slots that mucluster did not write. An earlier result of the same name is always replaced.
 
     Returns
     -------
     A changed copy if `copy=True`, otherwise None. Each modality concerned gets `layers[layer_added]`: the matrix that
-    the fit read, in its own units, with the imputed values added.
+    the fit read, in its own units, with the imputed values added. Its `uns[layer_added]` notes the result used.
     """
     handler = DataHandler(data)
     stored = StoredResult.find(data, key, "plnmfg")
     layer_added = f"{stored.key}_imputed" if layer_added is None else layer_added
-    check_writable(handler, layer_added, copy=copy)
+    check_writable(handler, layer_added, copy=copy, argument="layer_added")
     space = stored.result.model.space
     wanted = _find_wanted(features, space)
     check_modality_names("features", wanted, handler.names)
@@ -78,6 +83,8 @@ def impute(
         modality = read_modality(handler, fitted.name, fitted.kind, places.get(fitted.name))
         _check_imputable(modality, layer_added)
         adata = handler.adata(fitted.name)
+        if not overwrite and not is_note(adata.uns.get(layer_added)):
+            check_free(layer_slots(handler, fitted.name, layer_added), [], argument="layer_added")
         factors = np.nan_to_num(stored.embedding()[data.obs_names.get_indexer(adata.obs_names)])
         values = _imputed(adata, modality, fitted, programmes, wanted[fitted.name], factors, threshold=threshold)
         owner = handler.owner(fitted.name)
@@ -87,6 +94,7 @@ def impute(
     target = DataHandler(data.copy()) if copy else handler
     for name, layer in layers.items():
         target.adata(name).layers[layer_added] = layer
+        target.adata(name).uns[layer_added] = write_note("impute", stored.key)
     _log.info(f"imputed {sum(map(len, wanted.values()))} features and added {layer_added!r} (layers)")
     return target.data if copy else None
 
@@ -138,7 +146,9 @@ def _observed(adata: AnnData, modality: Modality) -> Block:
         values = Matrix.wrap(values).read()
     if modality.place != "raw":
         return values
-    columns = find_features(adata.raw.var_names.to_numpy(), adata.var_names.to_numpy())
+    positions = raw_to_var(adata)
+    columns = np.full(adata.n_vars, -1)
+    columns[positions[positions >= 0]] = np.flatnonzero(positions >= 0)
     if (columns < 0).any():
         raise ValueError(f"Modality {modality.name!r} has features that its raw, which the fit read, lacks.")
     return values[:, columns]
@@ -160,7 +170,7 @@ def _imputed(
         raise ValueError(f"Features were removed from {modality.name!r} after the fit. Impute before removing them.")
     normaliser = fitted.reducer.normaliser
     columns = normaliser.features[chosen]
-    targets = var_positions(adata, modality)[columns]
+    targets = var_positions(adata, modality.place, modality.columns)[columns]
     n_blocks = adata.n_obs * max(len(chosen), _NARROWEST) // BLOCK_ENTRIES + 1
     blocks = []
     for rows in np.array_split(np.arange(adata.n_obs), n_blocks):

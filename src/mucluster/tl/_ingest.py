@@ -3,31 +3,25 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
-import torch
 from anndata import AnnData
 from mudata import MuData
-from scipy import stats
 
 from .. import _log
 from .._cluster._graph import build_graph
+from .._io._current import Reference
 from .._io._handler import DataHandler
 from .._io._match import read_query
 from .._io._schema import write_mapping
 from .._io._selection import Names
+from .._io._slots import check_free, check_writable, earlier_slots, result_slots
 from .._io._stored import StoredResult
-from .._io._write import Slots, as_labels, check_writable, write
+from .._io._write import Slots, write
 from .._math._backend import Backend, host
 from .._math._modes import computing
-from .._math._neighbors import nearest
-from .._math._sample import sample_by_group
 from .._model._evidence import mapping_confidence
 from .._quiet import LIBRARY_LOCK
 from .._space._scan import scan
 from .._space._views import MIN_CELLS
-
-_VOTERS = 15  # scanpy's default number of neighbours.
-_VOTERS_PER_CLUSTER = 1000  # Bounds the search, and still holds a list of neighbours for 2% of a cluster.
 
 
 def ingest(
@@ -43,6 +37,7 @@ def ingest(
     rng: int | np.random.Generator | None = 0,
     key_added: str | None = None,
     copy: bool = False,
+    overwrite: bool = False,
 ) -> MuData | AnnData | None:
     """Embed and label new cells with the model stored in a reference, without fitting again.
 
@@ -75,13 +70,16 @@ def ingest(
         The name of the result, by default `key`.
     copy
         Whether to return a changed copy of the query, and leave `query` as it is.
+    overwrite
+        Whether to replace slots that mucluster did not write. An earlier result of the same name is always replaced.
 
     Returns
     -------
     A changed copy if `copy=True`, otherwise None. With `key` for `key_added`, it sets in the query:
 
     `obs[key]`
-        The reference's clusters; also in each modality's `obs`.
+        The reference's labels as they are now, renamed or merged; also in each modality's `obs`. A cell of a cluster
+        that was dropped from the reference gets none, with a confidence of 0.
     `obs[f"{key}_confidence"]`
         From 0 to 1; low between clusters, and for cells unlike any in the reference.
     `obs[f"{key}_{column}"]`
@@ -107,6 +105,11 @@ def ingest(
         if "tree" in query.uns.get(key_added, {}):
             raise ValueError(f"The query has its own fit named {key_added!r}, which would be lost. Set `key_added`.")
         names = [obs] if isinstance(obs, str) else obs
+        if "confidence" in names:
+            raise ValueError(f"`obs`: 'confidence' would replace the mapping's own {key_added}_confidence. Rename it.")
+        if not overwrite:
+            check_free(result_slots(handler, key_added, ["confidence", *names]), earlier_slots(handler, key_added))
+        current = Reference(stored, backend)
         carried = {name: DataHandler(reference).obs_column(name, "obs") for name in names}
         reading = read_query(handler, stored.result, layer, batch_key)
 
@@ -114,18 +117,19 @@ def ingest(
     with computing(backend):
         views = scan(reading.views)
         placement = model.apply(views, backend, align=correct_batch)
-        columns = {"confidence": mapping_confidence(placement, model.landmarks, backend)}
+        confidence = mapping_confidence(placement, model.landmarks, backend)
         graph = None
         if len(views) >= MIN_CELLS:
             graph = build_graph(placement.embedding, model.settings.n_neighbors, backend)
         with LIBRARY_LOCK:
-            columns |= {name: _carry(column, stored, placement.embedding, backend) for name, column in carried.items()}
+            labels = current.labels(placement)
+            columns = {name: current.carry(column, placement) for name, column in carried.items()}
 
     with LIBRARY_LOCK:
         slots = Slots(
             positions=reading.positions,
-            labels=as_labels(model.labels[placement.clusters]),
-            columns=columns,
+            labels=labels,
+            columns={"confidence": confidence * (labels.codes >= 0), **columns},
             embedding=host(placement.embedding),
             graph=graph,
             record=write_mapping(stored.key, batch_key, model.space, views),
@@ -135,21 +139,3 @@ def ingest(
             _log.warning(f"mapped without modality {name!r}: {reason}")
         _log.info(f"mapped {len(views)} cells to {stored.key!r} and added {key_added!r} (obs), 'X_{key_added}' (obsm)")
     return written
-
-
-def _carry(
-    column: pd.Series, stored: StoredResult, embedding: torch.Tensor, backend: Backend
-) -> np.ndarray | pd.Categorical:
-    """Give each cell the commonest value, or the mean, among its neighbours in the reference."""
-    usable = column.notna().to_numpy() & stored.covered()
-    if not usable.any():
-        raise ValueError(f"`obs`: column {column.name!r} has no value for any clustered cell of the reference.")
-    clusters = pd.factorize(stored.column(), use_na_sentinel=False)[0]
-    voters = sample_by_group(np.where(usable, clusters, -1), _VOTERS_PER_CLUSTER, backend)
-    points = backend.tensor(stored.embedding()[voters])
-    neighbors = host(nearest(embedding, points, min(_VOTERS, len(voters)))[1])
-    values = column.iloc[voters]
-    if pd.api.types.is_float_dtype(values):
-        return values.to_numpy(dtype=float)[neighbors].mean(1)
-    labels = pd.Categorical(values)
-    return pd.Categorical.from_codes(stats.mode(labels.codes[neighbors], axis=1).mode, dtype=labels.dtype)

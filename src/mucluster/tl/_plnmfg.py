@@ -41,6 +41,7 @@ def plnmfg(
     rng: int | np.random.Generator | None = 0,
     key_added: str | None = None,
     copy: bool = False,
+    overwrite: bool = False,
     pseudo_labels: str | None = None,
     n_factors: int | Literal["auto"] = "auto",
     impute: bool = True,
@@ -143,4 +144,15 @@ def plnmfg(
         assignment="student",
     )
     key = "plnmfg" if key_added is None else key_added
-    return cluster(data, selection, method, clustering, preset=preset, device=device, rng=rng, key=key, copy=copy)
+    return cluster(
+        data,
+        selection,
+        method,
+        clustering,
+        preset=preset,
+        device=device,
+        rng=rng,
+        key=key,
+        copy=copy,
+        overwrite=overwrite,
+    )

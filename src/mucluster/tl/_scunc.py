@@ -50,6 +50,7 @@ def scunc(
     rng: int | np.random.Generator | None = 0,
     key_added: str | None = None,
     copy: bool = False,
+    overwrite: bool = False,
     features: Literal["reduced", "scaled"] = "reduced",
     hidden_layers: Sequence[int] = (64,),
     code_size: int | Literal["auto"] = "auto",
@@ -166,4 +167,15 @@ def scunc(
         assignment=assignment,
     )
     key = "scunc" if key_added is None else key_added
-    return cluster(data, selection, method, clustering, preset=preset, device=device, rng=rng, key=key, copy=copy)
+    return cluster(
+        data,
+        selection,
+        method,
+        clustering,
+        preset=preset,
+        device=device,
+        rng=rng,
+        key=key,
+        copy=copy,
+        overwrite=overwrite,
+    )

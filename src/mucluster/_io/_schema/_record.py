@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import get_args
+from typing import Literal, get_args
 
 from ..._model._model import Landmarks, Model
 from ..._space._joint import JointSpace
@@ -32,6 +32,7 @@ def write_result(result: Result) -> dict[str, object]:
             "merges": model.hierarchy.tree.merges.astype("int32"),
             "scores": model.hierarchy.tree.scores,
             "cells": result.cell_hashes,
+            "embedded": result.embedding_hashes,
             "leaves": result.leaves.astype("int32"),
         },
         "model": {
@@ -77,6 +78,7 @@ def read_result(record: Group) -> Result:
         usage={name: _read_usage(stored_usage.group(name)) for name in space.names},
         left_out={name: left_out.text(name) for name in left_out.names},
         cell_hashes=stored_tree.hashes("cells", "cells"),
+        embedding_hashes=stored_tree.hashes("embedded", "cells"),
         leaves=stored_tree.counts("leaves", "cells", below=tree.n_leaves),
     )
 
@@ -99,6 +101,11 @@ def write_mapping(key: str, batch_key: str | None, space: JointSpace, views: Vie
         "modalities": modalities,
     }
     return to_plain(record)
+
+
+def write_note(method: Literal["cut", "impute"], key: str) -> dict[str, object]:
+    """Return the record of labels or a layer that were derived from the result `key`. It marks them as replaceable."""
+    return {"format_version": FORMAT_VERSION, "method": method, "params": {"key": key}}
 
 
 def _write_options(options: Options) -> dict[str, object]:

@@ -1,0 +1,101 @@
+"""Files as users have them, through the command line."""
+
+import gzip
+
+import anndata
+import h5py
+import mudata
+import pandas as pd
+import pytest
+from scipy import io, sparse
+from support import finds_types, join, like
+
+from mucluster._cli import main
+
+
+def run(path, *options):
+    output = path.parent / "out.h5mu"
+    return mudata.read_h5mu(output) if main(["run", str(path), "-o", str(output), "-f", *options]) == 0 else None
+
+
+def write_mtx(mdata, folder, prefix="", features="features", n_columns=3, compress=False):
+    folder.mkdir(exist_ok=True)
+    io.mmwrite(folder / f"{prefix}matrix.mtx", sparse.hstack([adata.X for adata in mdata.mod.values()]).T)
+    types = ["Gene Expression"] * 400 + ["Antibody Capture"] * 14
+    names = ["NA", "TBCE", "TBCE", *mdata.var_names[3:]]
+    tables = {
+        features: pd.DataFrame([mdata.var_names, names, types][:n_columns]).T,
+        "barcodes": mdata.obs_names.to_frame(),
+    }
+    for name, table in tables.items():
+        table.to_csv(folder / f"{prefix}{name}.tsv", sep="\t", header=False, index=False)
+    for path in list(folder.iterdir()) if compress else ():
+        path.with_name(f"{path.name}.gz").write_bytes(gzip.compress(path.read_bytes()))
+        path.unlink()
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {},
+        {"prefix": "GSM123_donor.1_", "compress": True},
+        {"features": "genes", "n_columns": 2, "compress": True},
+        {"n_columns": 1},
+    ],
+)
+def test_mtx_folders(mdata, tmp_path, layout):
+    write_mtx(mdata, tmp_path / "sample", **layout)
+    result = run(tmp_path / "sample")
+    assert finds_types(result.obs["scunc"], mdata)
+    assert list(result.mod) == (["rna"] if "n_columns" in layout else ["rna", "adt"])
+    assert layout.get("n_columns") == 1 or list(result["rna"].var_names[:3]) == ["NA", "TBCE", "TBCE-1"]
+
+
+def test_a_folder_of_several_samples_needs_one_to_be_named(mdata, tmp_path, capsys):
+    write_mtx(mdata, tmp_path / "geo", "a_")
+    write_mtx(mdata[:300], tmp_path / "geo", "b_")
+    assert run(tmp_path / "geo") is None
+    assert "several samples" in capsys.readouterr().err
+    assert run(tmp_path / "geo" / "b_matrix.mtx").n_obs == 300
+    (tmp_path / "geo" / "a_barcodes.tsv").replace(tmp_path / "geo" / "b_barcodes.tsv")
+    assert run(tmp_path / "geo" / "b_matrix.mtx") is None
+    assert "300 cells, but its tables list 414 and 500" in capsys.readouterr().err
+
+
+def test_zarr_stores(mdata, tmp_path):
+    mdata.write_zarr(tmp_path / "both.zarr")
+    mdata["rna"].write_zarr(tmp_path / "genes")
+    assert finds_types(run(tmp_path / "both.zarr").obs["scunc"], mdata)
+    assert finds_types(run(tmp_path / "genes").obs["scunc"], mdata)
+
+
+def test_a_streamed_file_without_x(mdata, tmp_path):
+    join(**{name: like(a, None, layers={"counts": a.X}) for name, a in mdata.mod.items()}).write(tmp_path / "in.h5mu")
+    assert finds_types(run(tmp_path / "in.h5mu", "--stream").obs["scunc"], mdata)
+
+
+def test_nullable_strings_are_written_wherever_they_are(mdata, tmp_path):
+    def table(index):
+        columns = {"full": [f"a{i}" for i in range(len(index))], "gaps": ["a", None] * (len(index) // 2)}
+        return pd.DataFrame(columns, index, dtype="string")
+
+    rna = mdata["rna"]
+    rna.raw = anndata.AnnData(rna.X, var=table(rna.var_names))
+    rna.obsm["table"] = table(rna.obs_names)
+    rna.varm["table"] = table(rna.var_names)
+    mdata.uns["deep"] = {"table": table(pd.Index(["x", "y"], dtype="string")), "names": pd.array(["a", "b"], "string")}
+    with anndata.settings.override(allow_write_nullable_strings=True):
+        mdata.write(tmp_path / "in.h5mu")
+    result = run(tmp_path / "in.h5mu")
+    assert list(result.uns["deep"]["names"]) == ["a", "b"]
+    for kept in (result["rna"].raw.var, result["rna"].obsm["table"], result.uns["deep"]["table"]):
+        assert (kept["full"].iloc[1], kept["gaps"].iloc[0], pd.isna(kept["gaps"].iloc[1])) == ("a1", "a", True)
+
+
+@pytest.mark.parametrize("options", [(), ("--stream",)])
+def test_an_index_out_of_range_is_one_message(mdata, tmp_path, capsys, options):
+    mdata.write(tmp_path / "in.h5mu")
+    with h5py.File(tmp_path / "in.h5mu", "r+") as file:
+        file["mod/rna/X/indices"][5000] = 10**8
+    assert run(tmp_path / "in.h5mu", *options) is None
+    assert "sparse matrix is corrupt" in capsys.readouterr().err
