@@ -13,7 +13,7 @@ import mucluster as mc
 from mucluster._io._handler import DataHandler
 from mucluster._io._read import read_views
 from mucluster._io._selection import Selection
-from mucluster._space._scan import scan
+from mucluster._screen._screening import Screening
 
 SMALL = {"rna": 400, "adt": 14, "atac": 1200}
 
@@ -31,7 +31,8 @@ def _simulated(arguments):
 
 
 def views_of(data, **selection):
-    return scan(read_views(DataHandler(data), Selection(**selection)).views)
+    views = read_views(DataHandler(data), Selection(**selection)).views
+    return Screening.for_fit(views, chosen=views.modalities, optional=(), keep_empty=False).views
 
 
 def like(adata, x, var_names=None, **slots):
@@ -53,6 +54,15 @@ def dense(x):
 def log_normalised(counts, target=1e4, base=np.e):
     counts = dense(counts).astype(float)
     return sparse.csr_matrix(np.log1p(counts / counts.sum(1, keepdims=True) * target) / np.log(base), dtype=np.float32)
+
+
+def thinned(counts, shares):
+    """Keep each read with its cell's chance."""
+    counts = sparse.csr_matrix(counts, copy=True)
+    chances = np.repeat(np.broadcast_to(shares, counts.shape[0]), np.diff(counts.indptr))
+    counts.data = np.random.default_rng(0).binomial(counts.data.astype(int), chances).astype("f4")
+    counts.eliminate_zeros()
+    return counts
 
 
 def clr(counts, axis):

@@ -105,12 +105,32 @@ def test_a_failure_is_one_message_and_writes_nothing(here, capsys, arguments, me
     assert {path: path.read_bytes() for path in here.iterdir()} == before
 
 
-def test_a_write_that_runs_out_of_room_damages_nothing(here):
+def test_the_output_has_names_and_columns_that_seurat_takes(here, mdata):
+    rna = like(mdata["rna"], mdata["rna"].X.astype("int32"), ["A", "A", *mdata["rna"].var_names[2:]])
+    data = join(**{"Gene Expression": rna, "Antibody Capture": mdata["adt"]})
+    data.obs["flag"] = pd.array([True, None] * 250, "boolean")
+    data.obs["donor"] = pd.Categorical(["a", None, "c", "c"] * 125, list("abc"))
+    data.obsm["X_own"] = np.arange(1000.0).reshape(500, 2)
+    data.write("in.h5mu")
+    assert main(["run", "in.h5mu", "-o", "out.h5mu", "--weights", "Gene Expression=1,Antibody Capture=3"]) == 0
+    result = mudata.read_h5mu("out.h5mu")
+    assert list(result.mod) == ["Gene_Expression", "Antibody_Capture"]
+    first = result["Gene_Expression"]
+    assert (first.X.dtype.kind, list(first.var_names[:2])) == ("f", ["A", "A-1"])
+    assert list(first.obs["donor"].cat.categories) == ["a", "c", "NA"]
+    assert result.obs["donor"].equals(data.obs["donor"])
+    np.testing.assert_array_equal(result.obs["flag"], [1, np.nan] * 250)
+    np.testing.assert_array_equal(result.obsm["X_own"], data.obsm["X_own"])
+    assert mc.tl.stability(result, n_runs=1)["jaccard"].min() > 0.9
+
+
+@pytest.mark.parametrize("room", [0.2, 1])
+def test_a_write_that_runs_out_of_room_damages_nothing(here, room):
     before = (here / "in.h5mu").read_bytes()
     command = [sys.executable, "-m", "mucluster", "run", "in.h5mu", "-o", "in.h5mu", "-f", "--csv", "out.csv"]
 
     def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (len(before), len(before)))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (int(room * len(before)),) * 2)
 
     result = subprocess.run(command, capture_output=True, text=True, preexec_fn=limit)
     assert result.returncode == 1

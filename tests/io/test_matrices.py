@@ -64,7 +64,7 @@ def test_without_x_the_fullest_counts_are_taken(mdata):
 def test_any_column_that_names_modalities_tells_them_apart(mdata, column, names):
     adata = like(mdata["rna"], sparse.hstack([mdata["rna"].X, mdata["adt"].X], "csr"))
     adata.var["biotype"] = ["protein_coding", "processed_pseudogene", "IG_V_gene"] * 138
-    adata.var["class"] = ["gene"] * 400 + ["spike-in"] * 14
+    adata.var["class"] = ["gene"] * 400 + ["pseudogene"] * 14
     assert list(views_of(adata).modalities) == ["X"]
     adata.var[column] = np.repeat(names, [400, 14])
     assert {name: m.matrix.shape[1] for name, m in views_of(adata).modalities.items()} == {"rna": 400, "adt": 14}

@@ -206,7 +206,7 @@ def test_a_protein_that_is_all_zero_in_one_batch(fit, tool):
     data = join(rna=mdata["rna"], adt=like(mdata["adt"], x))
     data.obs["run"] = second
     assert finds_types(fit(data, batch_key="run"), mdata)
-    assert data.uns[tool]["modalities"]["adt"]["n_features"] == 11
+    assert data.uns[tool]["modalities"]["adt"]["n_features"] == 14
 
 
 def test_corrected_embeddings_stay_corrected(fit):

@@ -8,13 +8,13 @@ from support import clr, dense, log_normalised, scaled, simulated, tfidf, views_
 
 from mucluster._math._backend import host
 from mucluster._math._sample import sample_with_rare
-from mucluster._space._batch import fit_batches
+from mucluster._space._batch import Correction
 from mucluster._space._encoding import Encoding, detect_encoding
 from mucluster._space._matrix import Matrix
 from mucluster._space._normalise import Normaliser
 from mucluster._space._reduce import Reducer
+from mucluster._space._reliability import reliability
 from mucluster._space._select import select_features
-from mucluster._space._weigh import reliability
 
 COUNTS = Encoding("counts")
 
@@ -126,7 +126,7 @@ def test_batch_correction_moves_unshared_types_with_their_batch(backend):
     types, batches = np.repeat([0, 1, 2, 0, 1, 3], 300), np.repeat([0, 1], 900)
     clean = backend.normal(1800, 10) + backend.tensor(12 * np.eye(4, 10)[types])
     effect = backend.tensor(np.outer(batches, np.full(10, 1.5)))
-    fitted = fit_batches(clean + effect, batches, backend)
-    corrected = [host(fitted[i].correction(points, backend)) for i, points in enumerate((clean + effect).split(900))]
-    residual = np.vstack(corrected) - host(clean)
+    reference, points = (clean + effect).split(900)
+    correction = Correction.fit(points, reference, backend.identity(10), backend)
+    residual = np.vstack([host(reference), host(correction(points, backend))]) - host(clean)
     assert max(np.linalg.norm(residual[types == t].mean(0)) for t in range(4)) < 1.2

@@ -31,6 +31,7 @@ COMMON = [
     "key_added",
     "copy",
     "overwrite",
+    "keep_empty",
 ]
 
 

@@ -158,3 +158,16 @@ def test_stability_tells_real_clusters_from_forced_ones(fit, tool, mdata):
     assert table["jaccard_min"].min() > 0.97
     fit(mdata, n_clusters=20)
     assert mc.tl.stability(mdata, n_runs=2)["jaccard"].median() < 0.7
+
+
+@pytest.mark.parametrize("n_batches", [1, 2])
+def test_genes_alone_show_a_type_that_the_reference_lacks(fit, tool, n_batches):
+    mdata = simulated(1500, n_types=5, n_batches=n_batches, n_features={"rna": 1000, "adt": 14})
+    is_new = mdata.obs["cell_type"] == "type3"
+    in_reference = (mdata.obs["batch"] == "batch1") & (np.arange(1500) % 2 < n_batches)
+    reference = mdata[in_reference & ~is_new].copy()
+    fit(reference)
+    query = mc.tl.ingest(mdata["rna"][~in_reference], reference, copy=True)
+    confidence = query.obs[f"{tool}_confidence"].groupby(is_new).median()
+    assert confidence[True] < 0.4
+    assert confidence[False] > 0.8

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -31,6 +30,7 @@ def _parser() -> argparse.ArgumentParser:
         add("-f", "--force", action="store_true", help="overwrite files that exist")
         add("--overwrite", action="store_true", help="replace the input's own columns and slots of the result's names")
         add("--layer", help=f"the layer to read: {_BY_MODALITY}")
+        add("--keep-empty", action="store_true", help="label the barcodes that look like empty droplets too")
         add("--batch-key", metavar="COLUMN", help="an obs column whose effect is to be removed")
         add("--key-added", metavar="KEY", help="the name of the result (default: the tool's)")
         add("--stream", action="store_true", help="read an .h5mu in blocks, without loading its matrices")
@@ -82,11 +82,4 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def entry() -> None:
     """Run as a program."""
-    # After a failed write, as on a full disk, h5py prints a traceback for each object that it cannot close, and HDF5
-    # crashes in its exit handler.
-    sys.excepthook = lambda *_: None
-    sys.unraisablehook = lambda _: None
-    status = main()
-    if status:
-        sys.stdout.flush()
-        os._exit(status)
+    sys.exit(main())

@@ -39,11 +39,12 @@ def run(arguments: Namespace) -> None:
     check_outputs(arguments)
     options = {
         "n_clusters": arguments.n_clusters,
-        "modalities": _pairs(arguments.modalities),
+        "modalities": _by_modality(arguments.modalities),
         "layer": _name_or_pairs(arguments.layer),
         "use_rep": _name_or_pairs(arguments.use_rep),
         "mask_var": _name_or_pairs(arguments.mask_var),
         "mask_obs": arguments.mask_obs,
+        "keep_empty": arguments.keep_empty,
         "batch_key": arguments.batch_key,
         "weights": _weights(arguments.weights),
         "neighbors_key": arguments.neighbors_key,
@@ -79,6 +80,7 @@ def ingest(arguments: Namespace) -> None:
                 key=key,
                 obs=list(_pairs(arguments.obs) or ()),
                 layer=_name_or_pairs(arguments.layer),
+                keep_empty=arguments.keep_empty,
                 batch_key=arguments.batch_key,
                 device=arguments.device,
                 rng=arguments.rng,
@@ -114,6 +116,7 @@ def _log_warning(message: Warning | str, *_: object, **__: object) -> None:
 def _opened(arguments: Namespace) -> Iterator[MuData]:
     """Read the input, with a Dask client for as long as it is being worked on if a scheduler was given."""
     from .._io._files import as_mudata, read_any, read_streamed
+    from .._io._r_names import with_r_names
 
     with ExitStack() as stack:
         if arguments.stream or arguments.scheduler:
@@ -124,7 +127,7 @@ def _opened(arguments: Namespace) -> Iterator[MuData]:
             from distributed import Client
 
             stack.enter_context(Client(arguments.scheduler, timeout=_CONNECT_SECONDS))
-        yield mdata
+        yield with_r_names(mdata)
 
 
 def _pairs(text: str | None) -> dict[str, str | None] | None:
@@ -137,12 +140,19 @@ def _pairs(text: str | None) -> dict[str, str | None] | None:
     return pairs
 
 
+def _by_modality(text: str | None) -> dict[str, str | None] | None:
+    from .._io._r_names import r_name
+
+    pairs = _pairs(text)
+    return None if pairs is None else {r_name(name): value for name, value in pairs.items()}
+
+
 def _name_or_pairs(text: str | None) -> str | dict[str, str | None] | None:
-    return _pairs(text) if text and "=" in text else text
+    return _by_modality(text) if text and "=" in text else text
 
 
 def _weights(text: str | None) -> dict[str, float] | None:
-    pairs = _pairs(text)
+    pairs = _by_modality(text)
     try:
         return None if pairs is None else {name: float(value or "") for name, value in pairs.items()}
     except ValueError:

@@ -58,8 +58,7 @@ def write_outputs(mdata: MuData, keys: list[str], arguments: Namespace) -> None:
         try:
             write_h5mu(mdata, keys, drafts["output"])
         except (OSError, RuntimeError) as error:
-            cause = "the disk is full" if "No space left" in str(error) else str(error)
-            raise OSError(f"Could not write {arguments.output}, and no file was changed: {cause}") from error
+            raise OSError(f"Could not write {arguments.output}, and no file was changed: {error}") from error
         check_outputs(arguments)  # A fit takes long enough for a file to appear meanwhile.
     _log.info(f"wrote {', '.join(map(str, _targets(arguments).values()))}")
 

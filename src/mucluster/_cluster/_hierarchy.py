@@ -102,7 +102,7 @@ class Hierarchy:
         probability = []
         for rows in np.array_split(np.arange(len(cells)), len(cells) // BLOCK_ROWS + 1):
             probabilities = self.classifier.probabilities(points[backend.index(rows)], backend)
-            has_gap = ~cells.measured[rows].all(1)
+            has_gap = ~cells.complete[rows]
             if has_gap.any():
                 incomplete = cells.subset(rows[has_gap], backend)
                 probabilities[backend.index(np.flatnonzero(has_gap))] = self._averaged(incomplete, embedder, backend)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -11,13 +12,14 @@ from scipy.special import expit
 
 from .._math._backend import TINY
 from .._math._linear import indicator
-from ._scores import Cluster, are_remote, dip_p_value, project, separation
+from ._scores import Cluster, are_remote, dip_p_value, project, separation, valley_margin
 from ._settings import MergeRule
 
 N_BINS = 40
 """Of the histogram that is kept of each test."""
 
 _TOUCHING = 0.003  # A normalised cut. At a twentieth of the neutral one, the graph alone speaks for two types.
+_FEWEST_MEASURED = 5  # As in the smallest micro-cluster.
 _CONFLICT = 3  # Scores lie between -1 and 1, so a pair with this taken off comes after all others.
 
 
@@ -57,15 +59,25 @@ class PairScores:
         For each cluster, a class that the user gave it, or -1. Clusters of different classes are joined last.
     rule
         How pairs are scored.
+    own_values
+        If some cells have stand-ins: sets of cells, with points that rest only on what those have measured.
     """
 
     def __init__(
-        self, points: np.ndarray, graph: sparse.csr_matrix, labels: np.ndarray, classes: np.ndarray, rule: MergeRule
+        self,
+        points: np.ndarray,
+        graph: sparse.csr_matrix,
+        labels: np.ndarray,
+        classes: np.ndarray,
+        rule: MergeRule,
+        own_values: Sequence[tuple[np.ndarray, np.ndarray]] = (),
     ) -> None:
         n_clusters = len(classes)
         member = indicator(labels, n_clusters)
         self._rule = rule
         self._classes = classes.copy()
+        self._labels = labels.copy()
+        self._own_values = own_values
         self._clusters = {label: Cluster(points[labels == label]) for label in range(n_clusters)}
         self._edges = (member.T @ (graph @ member)).toarray().astype(np.float64)
         self._volumes = self._edges.sum(1) + TINY
@@ -83,6 +95,7 @@ class PairScores:
         """Let cluster `b` join `a`."""
         points = np.concatenate([self._clusters[a].points, self._clusters.pop(b).points])
         self._clusters[a] = Cluster(points)
+        self._labels[self._labels == b] = a
         self._classes[a] = max(self._classes[a], self._classes[b])
         self._volumes[a] += self._volumes[b]
         self._edges[a] += self._edges[b]
@@ -123,7 +136,20 @@ class PairScores:
         if self._rule == "dip":
             return dip_p_value(left, right)
         share = (self._volumes[a] + self._volumes[b]) / self._total_volume
-        return float(expit(-separation(left, right, self._cut(a, b), share)))
+        evidence = separation(left, right, self._cut(a, b), share)
+        return float(expit(-min(evidence, self._measured_valley(a, b))))
+
+    def _measured_valley(self, a: int, b: int) -> float:
+        """Return how clear the valley is in any values that cells have measured.
+
+        Cells that share stand-ins are alike in what they borrowed, which makes valleys where there are none.
+        """
+        found = []
+        for has, points in self._own_values:
+            sides = [Cluster(points[has & (self._labels == label)]) for label in (a, b)]
+            if min(map(len, sides)) >= _FEWEST_MEASURED:
+                found.append(valley_margin(*project(sides[0], sides[1], "evidence")))
+        return max(found, default=np.inf)
 
     def _cut(self, a: int, b: int) -> float:
         return float(self._edges[a, b] / self._volumes[a] + self._edges[a, b] / self._volumes[b])

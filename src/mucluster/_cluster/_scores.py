@@ -135,6 +135,12 @@ def valley(left: np.ndarray, right: np.ndarray) -> tuple[float, float]:
     return float(depth[deepest]), float(error[deepest])
 
 
+def valley_margin(left: np.ndarray, right: np.ndarray) -> float:
+    """Return by how many standard errors the valley is deeper than it must be to count."""
+    depth, error = valley(left, right)
+    return depth / error - _CLEAR_VALLEY
+
+
 def separation(left: np.ndarray, right: np.ndarray, cut: float, share: float) -> float:
     """Add up the evidence that two clusters are two types. It is positive if they are.
 

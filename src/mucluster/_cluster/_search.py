@@ -32,6 +32,7 @@ class Search:
         backend: Backend,
     ) -> None:
         self._joint = host(cells.joint)
+        self._own_values = cells.own_values()
         self._embedder = embedder
         self._settings = settings
         self._backend = backend
@@ -117,5 +118,5 @@ class Search:
         points = self._joint if rule == "evidence" else host(self.points)
         classes = np.full(self.tree.n_roots, -1)
         np.maximum.at(classes, self.leaf_labels, self._leaf_classes)
-        self.pairs = PairScores(points, self._graph, self.labels, classes, rule)
+        self.pairs = PairScores(points, self._graph, self.labels, classes, rule, self._own_values)
         self._first_leaves = self.tree.roots

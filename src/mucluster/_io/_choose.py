@@ -42,9 +42,9 @@ def choose(handler: DataHandler, selection: Selection) -> tuple[list[Modality], 
 
 
 def _without_controls(modality: Modality) -> Modality:
-    if modality.kind != "adt" or modality.mask is not None:
+    if modality.kind not in {"rna", "adt"} or modality.mask is not None:
         return modality
-    return modality.without(control_features(modality.feature_names), "isotype controls or hashtags")
+    return modality.without(control_features(modality.feature_names, modality.kind), "controls or hashtags")
 
 
 def _find_copies(handler: DataHandler, modalities: list[Modality], named: Collection[str]) -> dict[str, str]:

@@ -49,8 +49,8 @@ def read_any(path: Path, *, backed: bool = False) -> Data:
         if kind == ".h5mu" and "`var` must have as many rows as `X` has columns" in str(error):
             raise ValueError(
                 f"{path} is malformed: a modality's X has fewer features than its var. MuDataSeurat writes this after "
-                "ScaleData on the variable features only. In R, drop the scaled data with DietSeurat(object, "
-                "scale.data = FALSE), or scale every feature, and export again."
+                "ScaleData on the variable features only. In R, keep the counts alone, with CreateAssayObject(counts "
+                "= LayerData(object, assay = name, layer = 'counts')) for each assay, and export again."
             ) from error
         raise ValueError(f"Cannot read {path} as {kind}: {error}") from error
 
@@ -96,6 +96,8 @@ def as_mudata(data: Data) -> MuData:
         else:
             kind = read_modality(handler, name).kind if len(handler.names) == 1 else "rna"
             parts[kind] = data
+    for name in filter(handler.is_in_obsm, handler.names):  # It is a modality now, and Seurat reads no table in obsm.
+        del next(iter(parts.values())).obsm[handler.places(name)[0].removeprefix("obsm/")]
     return MuData(parts)
 
 

@@ -68,6 +68,10 @@ class DataHandler:
         """Tell whether a modality is one feature type of an AnnData."""
         return name in self._feature_types
 
+    def has_feature_type(self, name: str) -> bool:
+        """Tell whether a modality's var gives its features a type."""
+        return not self.is_in_obsm(name) and _type_column(self.adata(name).var) is not None
+
     def role(self, name: str) -> str | None:
         """Return what the names say that a modality holds: a kind, something that is not cell state, or None."""
         if self.is_in_obsm(name):

@@ -19,6 +19,9 @@ _BY_NAME = {  # For modality names and 10x feature types. The first match counts
     "motif scores": _WORD.format("chromvar|motif"),
     "receptor data": _WORD.format("airr|tcr|bcr|vdj|antigen[ _]capture"),
     "gene activities derived from ATAC": _WORD.format("(?:gene)?activity|gene[ _]?score"),
+    "controls": _WORD.format(
+        "control|neg(?:ative)?|blank|isotype|(?:unassigned|deprecated)[ _]?codeword|ercc|spike-?in"
+    ),
     "predicted values": _WORD.format("predicted|prediction"),
     "adt": _WORD.format("adt|prot|protein|antibody|antibodies|abseq"),
     "atac": _WORD.format("atac(?:seq)?|peak|tile|chromatin"),
@@ -30,9 +33,19 @@ _BY_FEATURES = {
     "motif scores": r"^MA\d{4}\.\d",
     "atac": r"^[\w.]+[:_-]\d{2,}[_-]\d{2,}$",
 }
-_ISOTYPE = (
-    r"(?i)isotype|(?<![a-z])(?:control|ctrl)(?![a-z])|(?:mouse|rat|hamster)[-_. ]*igg|^[mr]?igg[-_. ]?(?:1|2[abc])"
+# Rows that a counting tool adds, controls of imaging panels, and spike-ins. Each word is the start of a name.
+_NOT_BIOLOGY = (
+    r"(?i)^(?:\w+[:_])?(?:unmapped|unassigned|undetermined|no[-_ ]?(?:match|feature)|bad[-_ ]?struct|total[-_ ]?reads"
+    r"|ambiguous|multimapping|__[a-z]|ercc[-_.]\d{5}|blank[-_.]?\d|neg(?:ative)?[-_. ]?(?:control|prb|probe|\d)"
+    r"|(?:unassigned|deprecated)codeword|(?:system|genomic)[-_ ]?control|falsecode)"
 )
+_CONTROL = r"(?i)isotype|(?<![a-z])(?:control|ctrl|ctl|iso)(?![a-z])"
+# An isotype control has no target, so it goes by its own class: a subclass of IgG, or any class with its host.
+_OWN_CLASS = (
+    r"(?i)(?<![a-z])(?:[mr]|ms|rt)?igg[-_. ]?(?:1|2[abc]?|3)(?![0-9])"
+    r"|(?:mouse|rat|hamster|rabbit|goat|(?<![a-z])(?:ms|rt|rb|ah))[-_. ]*ig[gm]"
+)
+_TARGET = r"(?i)(?<![a-z])(?:anti|cd\d|hu(?:man)?(?![a-z]))"
 _NAME_SAMPLE = 200
 _MOST_NAMES = 0.8  # A set of hashtags or guides often has a few other rows, such as "unmapped".
 
@@ -77,7 +90,11 @@ def detect_kind(hint: Kind | None, probe: Block, encoding: Encoding) -> Kind:
     return "atac" if n_features >= _FEWEST_PEAKS and is_even else "rna"
 
 
-def control_features(feature_names: np.ndarray) -> np.ndarray:
-    """Find the isotype controls and hashtags in an antibody panel."""
-    patterns = (_ISOTYPE, _BY_FEATURES["hashtags"])
-    return np.array([any(re.search(pattern, str(name)) for pattern in patterns) for name in feature_names], bool)
+def control_features(feature_names: np.ndarray, kind: Kind) -> np.ndarray:
+    """Find the features that measure the assay and not the cell: bookkeeping, controls and hashtags."""
+    names = pd.Series(feature_names, dtype=object).astype(str)
+    is_control = names.str.contains(_NOT_BIOLOGY)
+    if kind == "adt":
+        is_control |= names.str.contains(_CONTROL) | names.str.contains(_BY_FEATURES["hashtags"])
+        is_control |= names.str.contains(_OWN_CLASS) & ~names.str.contains(_TARGET)
+    return is_control.to_numpy(dtype=bool)

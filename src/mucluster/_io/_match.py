@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from .._checks import examples
@@ -42,7 +44,7 @@ def read_query(handler: DataHandler, reference: Result, layer: Names | None, bat
     positions, paired = pair(handler, list(matches.values()))
     batches, batch_names = _query_batches(handler, reference, batch_key, positions)
     views = Views(
-        modalities=dict(zip(matches, paired, strict=True)),
+        modalities={name: replace(modality, name=name) for name, modality in zip(matches, paired, strict=True)},
         cell_names=handler.data.obs_names[positions].to_numpy(dtype=object),
         batches=batches,
         batch_names=batch_names,

@@ -10,6 +10,7 @@ from .._cluster._pairs import N_BINS
 from .._math._backend import Backend, host
 from .._math._modes import computing
 from .._scunc._network import layer_shapes
+from .._space._panels import Panels
 from .._space._weigh import join
 from ._group import Group
 from ._schema._hierarchy import read_tree
@@ -27,7 +28,8 @@ def _from_version_1(record: Group) -> dict[str, object]:
     """Fill in what version 1 did not store.
 
     It has no corrections of its own batches, so every batch of a query is aligned anew, as it was then. It has no tests
-    of pairs, and finds its cells by name alone. Its pool is both the stand-ins and the landmarks.
+    of pairs, and finds its cells by name alone. Its pool is both the stand-ins and the landmarks. Nothing says how
+    often its features were detected, so a query's zeros are all values, as they were then.
     """
     model = record.group("model")
     names = model.texts("order", "modalities")
@@ -38,7 +40,6 @@ def _from_version_1(record: Group) -> dict[str, object]:
     migrated = {
         **model.fields,
         "modalities": modalities,
-        "pool_measured": np.ones((len(pool_clusters), len(names)), bool),
         "landmarks": {"points": _pool_in_joint_space(stored, len(pool_clusters)), "clusters": pool_clusters},
         "labels": model.counts("numbers", "clusters"),
         **_leaves_and_tests(record),
@@ -51,17 +52,34 @@ def _from_version_1(record: Group) -> dict[str, object]:
     tree = record.group("tree")
     no_hashes = np.zeros_like(tree.hashes("cells", "cells"))
     migrated_tree = {**tree.fields, "embedded": no_hashes}
-    return {**record.fields, "format_version": 2, "params": params, "tree": migrated_tree, "model": migrated}
+    changed = {"format_version": 2, "params": params, "tree": migrated_tree, "model": migrated, "set_aside": {}}
+    return {**record.fields, **changed}
 
 
 def _modality(stored: Group, usage: Group) -> dict[str, object]:
     reducer = stored.group("reducer")
     no_rows = np.zeros((0, len(reducer.numbers("variances", "components"))), np.float32)
     no_batches = dict.fromkeys(("names", "n_cells", "widths", "n_regions"), np.zeros(0))
+    normaliser = reducer.group("normaliser")
+    scale = normaliser.numbers("scale", "chosen")
+    n_features = len(stored.texts("feature_names", "features"))
+    # The means of the normalised values stand in for those of the counts. CLR takes the plain mean of what is there.
+    levels = np.zeros(n_features)
+    if normaliser.text("transform") != "clr":
+        levels[normaliser.counts("features", "chosen", below=n_features)] = reducer.numbers("mean", len(scale)) / scale
+    factors = np.ones((n_features, 1))
+    panels = Panels.whole(np.ones(len(stored.numbers("pool", "pool", "components")), bool), len(scale))
     return {
         **stored.fields,
+        "panels": panels.features,
+        "pool_panels": panels.of_cells,
         "kind": usage.text("kind"),
-        "reducer": {**reducer.fields, "sampled_rows": np.zeros(0, np.uint64)},
+        "reducer": {
+            **reducer.fields,
+            "normaliser": {**normaliser.fields, "levels": levels, "factors": factors},
+            "detection": np.zeros(len(scale)),
+            "sampled_rows": np.zeros(0, np.uint64),
+        },
         "batches": no_batches | dict.fromkeys(("means", "centres", "shifts"), no_rows),
     }
 

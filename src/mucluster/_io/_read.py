@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from .._math._linear import Block
-from .._space._views import MIN_CELLS, Modality, Views
+from .._space._views import MIN_CELLS, Views
 from ._cells import pair, read_batches, read_graph
 from ._choose import choose
 from ._handler import DataHandler
@@ -25,22 +24,24 @@ class Reading:
     """Of the views' cells in the object's obs."""
     left_out: Mapping[str, str]
     """The reason for each modality that is not among the views."""
+    chosen: Collection[str] = ()
+    """The modalities that the user named."""
+    optional: Collection[str] = ()
+    """Those that came unasked, as a type of 10x's features or under a name that promises nothing."""
 
 
-def read_views(handler: DataHandler, selection: Selection) -> Reading:
+def read_views(handler: DataHandler, selection: Selection, *, fewest_cells: int = MIN_CELLS) -> Reading:
     """Validate the arguments against the object, choose the matrices and pair the cells."""
     handler.check_cell_names()
     modalities, left_out = choose(handler, selection)
     positions, modalities = pair(handler, modalities, selection.mask_obs)
-    if len(positions) < MIN_CELLS:
-        raise ValueError(f"Too few cells: there are {len(positions)}, and clustering needs at least {MIN_CELLS}.")
+    if len(positions) < fewest_cells:
+        raise ValueError(f"Too few cells: there are {len(positions)}, and clustering needs at least {fewest_cells}.")
     # A subset may lie wholly among the cells that lack a modality.
     left_out |= {modality.name: "not measured in these cells" for modality in modalities if not len(modality.cells)}
     modalities = [modality for modality in modalities if len(modality.cells)]
 
     batches, batch_names = read_batches(handler, selection.batch_key, positions)
-    if selection.batch_key is not None:
-        modalities = [_without_unmeasured(modality, batches) for modality in modalities]
     classes = None
     if selection.pseudo_labels is not None:
         classes = pd.factorize(handler.obs_column(selection.pseudo_labels, "pseudo_labels").iloc[positions])[0]
@@ -52,20 +53,7 @@ def read_views(handler: DataHandler, selection: Selection) -> Reading:
         classes=classes,
         graph=None if selection.neighbors_key is None else read_graph(handler, selection.neighbors_key, positions),
     )
-    return Reading(views, positions, left_out)
-
-
-def _without_unmeasured(modality: Modality, batches: np.ndarray) -> Modality:
-    """Leave out the proteins that are all zero in a batch: they were not in its panel."""
-    if modality.kind != "adt":
-        return modality
-    unmeasured = np.zeros(modality.matrix.shape[1], bool)
-    row_batches = batches[modality.cells]
-    for batch in np.flatnonzero(np.bincount(row_batches) >= MIN_CELLS):
-        seen = np.any(modality.matrix.keep_rows(row_batches == batch).map(_detected), axis=0)
-        unmeasured |= ~seen & seen.any()
-    return modality.without(unmeasured, "all zero in a batch")
-
-
-def _detected(block: Block) -> np.ndarray:
-    return np.asarray((block != 0).sum(0)).ravel() > 0
+    if selection.modalities is not None:
+        return Reading(views, positions, left_out, chosen=list(views.modalities))
+    optional = [name for name in views.modalities if handler.has_feature_type(name) or handler.role(name) is None]
+    return Reading(views, positions, left_out, optional=optional)

@@ -75,6 +75,8 @@ class Result:
     usage: Mapping[str, Usage]
     left_out: Mapping[str, str]
     """The reason for each modality that was not used."""
+    set_aside: Mapping[str, int]
+    """The number of cells that did not shape the fit, by reason."""
     cell_hashes: np.ndarray
     """Of the fitted cells' names."""
     embedding_hashes: np.ndarray

@@ -129,6 +129,13 @@ def used_modalities(data: Data, key: str) -> list[str] | None:
     return Group.of_result(key, data.uns[key]).group("modalities").names
 
 
+def used_batch_key(data: Data, key: str) -> str | None:
+    """Return the batches that a fit or a mapping was given, if any."""
+    if not is_record(data.uns.get(key)):
+        return None
+    return Group.of_result(key, data.uns[key]).group("params").optional_text("batch_key")
+
+
 def read_embedding(data: Data, key: str) -> np.ndarray:
     """Return the embedding of a fit or a mapping."""
     if f"X_{key}" in data.obsm:

@@ -20,10 +20,12 @@ from ._slots import earlier_slots, label_slots, result_slots
 
 @dataclass(frozen=True, kw_only=True)
 class Slots:
-    """What is to be written, with one row for each of `positions`."""
+    """What is to be written for some cells."""
 
     positions: np.ndarray
-    """In the object's obs."""
+    """Of the cells in the object's obs."""
+    rows: np.ndarray
+    """Of the cells in the values below. Copies of a cell share its row, and an empty droplet has -1."""
     labels: pd.Categorical
     columns: Mapping[str, np.ndarray | pd.Categorical] = field(default_factory=dict)
     """More obs columns, by the suffix that follows the key."""
@@ -41,7 +43,10 @@ def as_labels(numbers: np.ndarray) -> pd.Categorical:
 
 
 def spread_loadings(handler: DataHandler, cells: JointCells, programmes: Sequence[Programmes]) -> dict[str, np.ndarray]:
-    """Spread each modality's loadings over its var, with zeros for the features that were not used."""
+    """Spread each modality's loadings over its var, with zeros for the features that were not used.
+
+    Those of a generic table are in its own units.
+    """
     tables: dict[str, np.ndarray] = {}
     for fitted, own in zip(cells.modalities, programmes, strict=True):
         modality = cells.views.modalities[fitted.name]
@@ -54,7 +59,8 @@ def spread_loadings(handler: DataHandler, cells: JointCells, programmes: Sequenc
             continue
         zeros = np.zeros((adata.n_vars, own.loadings.shape[1]), np.float32)
         table = tables.setdefault(handler.owner(fitted.name), zeros)
-        table[rows[rows >= 0]] = own.loadings[rows >= 0]
+        units = fitted.reducer.normaliser.scale[:, None] if fitted.kind == "generic" else 1
+        table[rows[rows >= 0]] = (own.loadings / units)[rows >= 0]
     return tables
 
 
@@ -64,18 +70,25 @@ def write(handler: DataHandler, key: str, slots: Slots, *, copy: bool) -> Data |
         handler = DataHandler(handler.data.copy())
     data = handler.data
     rows = np.full(data.n_obs, -1)
-    rows[slots.positions] = np.arange(len(slots.positions))
+    rows[slots.positions] = slots.rows
     labels = slots.labels.take(rows, allow_fill=True)
     own_labels = {
         name: labels.take(data.obs_names.get_indexer(adata.obs_names), allow_fill=True).remove_unused_categories()
         for name, adata in handler.tables.items()
     }
     columns = {f"{key}_{suffix}": _take(values, rows) for suffix, values in slots.columns.items()}
+    if "confidence" in slots.columns:
+        columns[f"{key}_confidence"][slots.positions[slots.rows < 0]] = 0
     embeddings = {} if slots.embedding is None else {f"X_{key}": _take(slots.embedding, rows)}
     graphs = {}
     if slots.graph is not None:
-        graphs[f"{key}_connectivities"] = _reindex(slots.graph.connectivities, slots.positions, rows)
-        graphs[f"{key}_distances"] = _reindex(slots.graph.distance_matrix(), slots.positions, rows)
+        has_row = slots.rows >= 0
+        originals = slots.positions[has_row][np.unique(slots.rows[has_row], return_index=True)[1]]
+        connectivities = _reindex(slots.graph.connectivities, originals, rows)
+        if len(originals) < has_row.sum():  # A copy has its original's neighbours, and they must have it too.
+            connectivities = connectivities.maximum(connectivities.T)
+        graphs[f"{key}_connectivities"] = connectivities
+        graphs[f"{key}_distances"] = _reindex(slots.graph.distance_matrix(), originals, rows)
     records = _records(key, slots, for_muon=bool(handler.tables))
 
     _forget(handler, key, slots)

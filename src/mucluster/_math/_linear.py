@@ -48,6 +48,17 @@ def with_columns(block: sparse.csr_matrix, columns: np.ndarray, width: int) -> s
     return sparse.csr_matrix((block.data, columns[block.indices], block.indptr), (block.shape[0], width))
 
 
+def widen(block: Block, has_column: np.ndarray) -> Block:
+    """Put the columns of a block at the places that a mask gives, with zeros in the others."""
+    if has_column.all():
+        return block
+    if not isinstance(block, np.ndarray):
+        return with_columns(block, np.flatnonzero(has_column), len(has_column))
+    wide = np.zeros((len(block), len(has_column)), np.float32)
+    wide[:, has_column] = block
+    return wide
+
+
 def per_entry(block: sparse.csr_matrix, by_row: np.ndarray) -> np.ndarray:
     """Repeat each row's value for each of its entries."""
     return np.repeat(by_row, np.diff(block.indptr), axis=0)
@@ -72,6 +83,13 @@ def indicator(labels: np.ndarray, n_groups: int) -> sparse.csr_matrix:
     """Return the sparse points x groups matrix that has a 1 for each point's group."""
     ones = np.ones(len(labels), np.float32)
     return sparse.csr_matrix((ones, labels, np.arange(len(labels) + 1)), (len(labels), n_groups))
+
+
+def count_detected(block: Block) -> np.ndarray:
+    """Return the number of values in each column that are not zero."""
+    if isinstance(block, np.ndarray):
+        return np.count_nonzero(block, axis=0)
+    return np.bincount(block.indices, minlength=block.shape[1])
 
 
 def column_moments(block: Block) -> tuple[np.ndarray, np.ndarray]:

@@ -22,7 +22,7 @@ def evenly(n: int, at_most: int) -> np.ndarray:
 
 def sample_by_group(groups: np.ndarray, at_most: int | np.ndarray, backend: Backend) -> np.ndarray:
     """Draw from each group, up to one limit or to a limit for each. Group -1 is skipped. The positions are sorted."""
-    limits = np.broadcast_to(at_most, groups.max() + 1)
+    limits = np.broadcast_to(at_most, groups.max(initial=-1) + 1)
     drawn = [np.arange(0)]
     for group, limit in enumerate(limits):
         members = np.flatnonzero(groups == group)

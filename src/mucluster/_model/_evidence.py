@@ -10,11 +10,15 @@ from .._math._backend import TINY, Backend, host
 from .._math._kmeans import group_means
 from .._math._linear import BLOCK_ROWS
 from .._math._neighbors import nearest
+from .._space._missing import find_patterns
 from ._model import Landmarks
+from ._novelty import novelty
 
 _NEIGHBORS = 10  # Half the landmarks that the smallest cluster has.
 _UNFAMILIAR = 2  # Times the usual distance between neighbours. A cell this far away has its confidence halved.
 _STEEPNESS = 6  # A cell at the usual distance then keeps 98% of it.
+_NOVEL = 0.7  # Halves the confidence. Known types are at 0.1, or 0.3 in another batch, and other lineages above 2.
+_NOVELTY_STEEPNESS = 3  # The same, since this ratio is of squares.
 _PRIOR_MARGIN = 0.05  # Of the mean margin. A cell on a border has none, and gets the modalities' overall weights.
 
 
@@ -27,20 +31,23 @@ def confidence(placement: Placement, neighbor_clusters: np.ndarray) -> np.ndarra
     return (placement.probability + agreement) / 2 * placement.cells.measured.any(1)
 
 
-def mapping_confidence(placement: Placement, landmarks: Landmarks, backend: Backend) -> np.ndarray:
+def mapping_confidence(placement: Placement, landmarks: Landmarks, backend: Backend, *, each_alone: bool) -> np.ndarray:
     """Return the confidence of new cells, which also falls as they become unlike any fitted cell.
 
-    Cells are compared in the modalities that they have. A stand-in's values would make any cell look familiar.
+    Cells are compared in what they have measured. A stand-in's values would make any cell look familiar. Unless
+    `each_alone`, what neighbouring cells share beyond the reference's components counts too.
     """
     cells = placement.cells
     k = min(_NEIGHBORS, len(landmarks.points) - 1)
     familiarity = np.zeros(len(cells), np.float32)
     neighbors = np.zeros((len(cells), k), np.int64)
-    for pattern in np.unique(cells.measured[cells.measured.any(1)], axis=0):
-        rows = np.flatnonzero((cells.measured == pattern).all(1))
-        columns = np.flatnonzero(np.repeat(pattern, cells.widths))
-        points = cells.joint[backend.index(rows)][:, backend.index(columns)]
-        familiarity[rows], neighbors[rows] = _familiarity(points, backend.tensor(landmarks.points[:, columns]), k)
+    for pattern in find_patterns(cells.panels):
+        rows = pattern.cells
+        part = backend.tensor(cells.measured_part(pattern))
+        points = cells.joint[backend.index(rows)] @ part
+        familiarity[rows], neighbors[rows] = _familiarity(points, backend.tensor(landmarks.points) @ part, k)
+    if not each_alone:
+        familiarity /= 1 + (novelty(cells, backend) / _NOVEL) ** _NOVELTY_STEEPNESS
     return confidence(placement, landmarks.clusters[neighbors]) * familiarity
 
 

@@ -62,16 +62,15 @@ class Model:
                 f"`n_clusters` is {settings.n_clusters}, but so many cells are identical that they form only {n_found}."
             )
         chosen = _choose_landmarks(training, placement.clusters, backend)
-        landmarks = cells.subset(chosen, backend)
-        if cells.measured.all():  # No cell took values from the pool, so it can be one that covers every cluster.
-            space = replace(space, pool=Pool([host(scores) for scores in landmarks.scores], landmarks.measured))
+        if cells.complete.all():  # No cell took values from the pool, so it can be one that covers every cluster.
+            space = replace(space, pool=Pool.of_cells(cells.scores, cells.panels, chosen, backend))
         model = cls(
             space=space,
             embedder=embedder,
             hierarchy=hierarchy,
             settings=settings,
             labels=rank_by_size(placement.clusters, hierarchy.n_clusters),
-            landmarks=Landmarks(host(landmarks.joint), placement.clusters[chosen]),
+            landmarks=Landmarks(host(cells.joint[backend.index(chosen)]), placement.clusters[chosen]),
         )
         return model, placement
 

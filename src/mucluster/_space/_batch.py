@@ -16,7 +16,9 @@ from .._math._kmeans import kmeans, spread_seeds
 from .._math._linear import BLOCK_ROWS
 from .._math._neighbors import nearest
 
-_SAMPLE = 2000  # Cells of each side: about 70 for each region.
+SAMPLE = 2000
+"""The cells of each side that are paired: about 70 for each region."""
+
 _NEIGHBORS = 15  # scanpy's default.
 _CELLS_PER_NEIGHBOR = 4  # In a small batch, longer lists would reach across its types.
 _ROUNDS = 6
@@ -30,13 +32,6 @@ _RELATIVE_ROUNDING = 1e-4  # The same distance, computed from either end.
 _ABSOLUTE_ROUNDING = 1e-6
 
 _SAME_BATCH = 4  # Squared gap between two means over its expectation: two standard errors, or more in many dimensions.
-
-# What shows that a query has a batch effect. The ratios were chosen on the benchmarks' data.
-_TEST_SAMPLE = 1000
-_FEWEST_TO_TEST = 100
-_VARIED = 0.4  # Of the reference's variance, most of which lies between its types.
-_CLOSER = 0.95  # The distance to the reference after aligning, over that before.
-_MOVED = 0.45  # The length of the shift, over the distance to the reference.
 
 
 @dataclass(frozen=True)
@@ -55,11 +50,15 @@ class Correction:
         return cls(no_regions, no_regions, 1.0)
 
     @classmethod
-    def fit(cls, points: torch.Tensor, reference: torch.Tensor, backend: Backend) -> Correction:
-        """Find what moves a batch onto a reference: first as a whole, then region by region."""
-        sample = backend.sample_rows(points, _SAMPLE)
-        k = min(_NEIGHBORS, min(len(sample), len(reference)) // _CELLS_PER_NEIGHBOR)
-        if k < 2:  # Too few cells to tell a batch effect from their types.
+    def fit(cls, points: torch.Tensor, reference: torch.Tensor, seen: torch.Tensor, backend: Backend) -> Correction:
+        """Find what moves a batch onto a reference: first as a whole, then region by region.
+
+        `seen` projects on the directions that both have measured. The batch moves in those alone.
+        """
+        sample = backend.sample_rows(points, SAMPLE)
+        reference = reference @ seen
+        k = _n_neighbors(sample, reference)
+        if k < 2 or not seen.any():  # Too little to tell a batch effect from their types.
             return cls.none(points.shape[1])
         n_regions = min(_MOST_REGIONS, len(sample) // _CELLS_PER_REGION + 1)
         centres, regions = kmeans(sample, spread_seeds(sample, n_regions, backend))
@@ -67,7 +66,7 @@ class Correction:
         membership = _membership(sample, centres, width)
         shifts = torch.zeros_like(centres)
         for step in range(_ROUNDS):
-            cells, gaps = _mutual_pairs(sample + membership @ shifts, reference, k, trim=step > 0)
+            cells, gaps = _mutual_pairs((sample + membership @ shifts) @ seen, reference, k, trim=step > 0)
             overall = gaps.mean(0)
             shifts += overall
             if step >= _RIGID_ROUNDS:
@@ -104,35 +103,13 @@ class Batch:
         return bool(gap @ gap <= _SAME_BATCH * expected)
 
 
-def fit_batches(scores: torch.Tensor, batches: np.ndarray, backend: Backend) -> dict[int, Batch]:
-    """Align each batch in turn, largest first, to those aligned before it."""
-    codes, sizes = np.unique(batches, return_counts=True)
-    fitted: dict[int, Batch] = {}
-    aligned = scores[:0]
-    for code in codes[np.argsort(-sizes, kind="stable")]:
-        points = scores[backend.index(np.flatnonzero(batches == code))]
-        if fitted:
-            correction = Correction.fit(points, backend.sample_rows(aligned, _SAMPLE), backend)
-        else:
-            correction = Correction.none(scores.shape[1])
-        fitted[int(code)] = Batch(len(points), host(points.mean(0)), correction)
-        aligned = torch.cat([aligned, correction(points, backend)])
-    return fitted
+def counterparts(points: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
+    """Return the positions of the points that are in a mutual pair, once for each pair."""
+    return _mutual_pairs(points, reference, max(_n_neighbors(points, reference), 1), trim=True)[0]
 
 
-def is_batch_effect(before: torch.Tensor, after: torch.Tensor, reference: torch.Tensor, backend: Backend) -> bool:
-    """Tell whether aligning brought cells of varied types clearly closer to the reference.
-
-    A sample of one type cannot show that: it may as well be a type that the reference lacks.
-    """
-    rows = backend.index(backend.sample(len(before), _TEST_SAMPLE))
-    if len(rows) < _FEWEST_TO_TEST or before[rows].var(0).sum() < _VARIED * reference.var(0).sum():
-        return False
-    old_distances = nearest(before[rows], reference, 1)[0]
-    new_distances = nearest(after[rows], reference, 1)[0]
-    came_closer = (new_distances / old_distances.clamp(min=TINY)).median() < _CLOSER
-    shift = (after[rows] - before[rows]).norm(dim=1).median()
-    return bool(came_closer and shift > _MOVED * new_distances.median())
+def _n_neighbors(points: torch.Tensor, reference: torch.Tensor) -> int:
+    return min(_NEIGHBORS, min(len(points), len(reference)) // _CELLS_PER_NEIGHBOR)
 
 
 def _membership(points: torch.Tensor, centres: torch.Tensor, width: float) -> torch.Tensor:

@@ -4,17 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
 from scipy import sparse
+from scipy.linalg import block_diag
 
-from .._math._backend import Backend
-from .._math._linear import Block, dense, with_columns
+from .._math._backend import Backend, host
+from .._math._linear import Block, dense, stack, widen
 from ._fitted import FittedModality
+from ._missing import Known, Pattern, find_patterns
+from ._panels import Panels
 from ._pool import Pool
 from ._views import Views
 from ._weigh import Weighting, join
+
+_MOST_PATTERNS = 8  # Three modalities can be combined in seven ways.
 
 
 @dataclass(frozen=True)
@@ -48,18 +54,30 @@ class JointCells:
     modalities: Sequence[FittedModality]
     weightings: Sequence[Weighting]
     pool: Pool
-    measured: np.ndarray
-    """Cells x modalities: whether the cell has its own values."""
+    panels: Sequence[Panels]
+    """The chosen features that each cell has."""
     raw_scores: Sequence[torch.Tensor]
     """As projected; zero where the cell lacks the modality."""
+    was_moved: np.ndarray
+    """Cells x modalities: whether a batch effect was removed."""
     scores: Sequence[torch.Tensor]
-    """Corrected for batches; the first stand-in's where the cell lacks the modality."""
+    """Corrected for batches; the first stand-in's for what the cell lacks."""
     joint: torch.Tensor
     stand_ins: np.ndarray
     """Cells x modalities x stand-ins: rows of the pool."""
 
     def __len__(self) -> int:
         return len(self.joint)
+
+    @cached_property
+    def measured(self) -> np.ndarray:
+        """Cells x modalities: whether the cell has any values of its own."""
+        return np.column_stack([panels.measured for panels in self.panels])
+
+    @cached_property
+    def complete(self) -> np.ndarray:
+        """Which cells lack nothing."""
+        return np.all([panels.complete for panels in self.panels], axis=0)
 
     @property
     def weights(self) -> np.ndarray:
@@ -79,8 +97,9 @@ class JointCells:
         return replace(
             self,
             views=self.views.subset(cells),
-            measured=self.measured[cells],
+            panels=[panels.keep_cells(cells) for panels in self.panels],
             raw_scores=[scores[rows] for scores in self.raw_scores],
+            was_moved=self.was_moved[cells],
             scores=[scores[rows] for scores in self.scores],
             joint=self.joint[rows],
             stand_ins=self.stand_ins[cells],
@@ -88,21 +107,48 @@ class JointCells:
 
     def with_each_stand_in(self, backend: Backend) -> Iterator[JointCells]:
         """Yield these cells with their gaps filled from each of their stand-ins in turn."""
+        known = describe(self.modalities, self.weightings, self.scores, self.panels)
         for i in range(self.stand_ins.shape[2]):
-            scores = self.pool.fill(self.scores, self.measured, self.stand_ins[:, :, i], backend)
+            scores = self.pool.fill(known, self.stand_ins[:, :, i], backend)
             yield replace(self, scores=scores, joint=join(self.weightings, scores, backend))
+
+    def measured_part(self, pattern: Pattern) -> np.ndarray:
+        """Return the matrix that takes points of the joint space to what the cells of a pattern have measured."""
+        blocks = []
+        for fitted, weighting, has in zip(self.modalities, self.weightings, pattern.features, strict=True):
+            projection = weighting.projection
+            if has.all():
+                blocks.append(np.eye(weighting.width))
+            elif has.any():
+                blocks.append(np.linalg.pinv(projection) @ fitted.reducer.seen(has) @ projection)
+            else:
+                blocks.append(np.zeros((weighting.width, 0)))
+        return block_diag(*blocks).astype(np.float32)
+
+    def own_values(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Return the commonest sets of features, each as the cells that have it and their points in it alone.
+
+        The list is empty if no cell has a gap.
+        """
+        if self.stand_ins.shape[2] == 1:
+            return []
+        parts = []
+        patterns = sorted(find_patterns(self.panels), key=lambda pattern: -len(pattern.cells))
+        for pattern in patterns[:_MOST_PATTERNS]:
+            pairs = zip(self.panels, pattern.features, strict=True)
+            has = np.all([np.all(panels.features[:, own], axis=1)[panels.of_cells] for panels, own in pairs], axis=0)
+            parts.append((has, host(self.joint) @ self.measured_part(pattern)))
+        return parts
 
     def features(self, m: int, cells: np.ndarray, backend: Backend) -> Features:
         """Read the features of modality `m` for some cells."""
         reducer = self.modalities[m].reducer
-        measured = self.measured[cells, m]
-        observed, depth, available = self._read(m, cells[measured])
-        observed = _spread(observed, measured, available)
+        panels = self.panels[m].keep_cells(cells)
+        observed, depth = self._read(m, cells)
 
         rows = backend.index(cells)
         raw_scores = self.raw_scores[m][rows]
         shifts = self.scores[m][rows] - raw_scores
-        has = backend.tensor(measured[:, None])
         axes = backend.tensor(reducer.axes)
         mean = backend.tensor(reducer.mean[:, None])
         offsets = [shifts[:, :0]]
@@ -110,34 +156,43 @@ class JointCells:
         if shifts.any():
             offsets.append(shifts)
             basis.append(axes)
-        if not measured.all():
-            offsets.append(1 - has)
-            basis.append(mean)
-        if not available.all():
-            unavailable = backend.tensor(~available[:, None])
-            offsets += [raw_scores, has]
-            basis += [axes * unavailable, mean * unavailable]
-        return Features(observed, measured, depth, torch.cat(offsets, 1), torch.cat(basis, 1))
+        for panel in np.unique(panels.of_cells[~panels.complete]):
+            in_panel = backend.tensor(panels.of_cells[:, None] == panel)
+            unmeasured = backend.tensor(~panels.features[panel, :, None])
+            offsets.append(in_panel)
+            basis.append(mean * unmeasured)
+            if panels.features[panel].any():
+                offsets.append(raw_scores * in_panel)
+                basis.append(axes * unmeasured)
+        return Features(observed, panels.measured, depth[panels.measured], torch.cat(offsets, 1), torch.cat(basis, 1))
 
-    def _read(self, m: int, cells: np.ndarray) -> tuple[Block, np.ndarray, np.ndarray]:
-        """Return the normalised features and depths of measured cells, and which of the chosen features those are."""
+    def _read(self, m: int, cells: np.ndarray) -> tuple[Block, np.ndarray]:
+        """Return the normalised features and the depths of some cells, which are zero where nothing was measured."""
         fitted = self.modalities[m]
-        chosen = fitted.reducer.normaliser.features
-        if not len(cells):
-            return sparse.csr_matrix((0, len(chosen)), dtype=np.float32), np.zeros(0), np.ones(len(chosen), bool)
-        modality, available = self.views.modalities[fitted.name].matching(fitted.feature_names)
-        observed, depth = fitted.reducer.restricted(available).normaliser(modality.read(cells))
-        return observed, depth, available[chosen]
+        normaliser = fitted.reducer.normaliser
+        blocks = []
+        rows = []
+        depths = np.zeros(len(cells), np.float32)
+        for part, available in fitted.by_panel(self.views):
+            own = np.flatnonzero(np.isin(cells, part.cells))
+            if len(own):
+                values, depths[own] = normaliser.restricted(available)(part.read(cells[own]))
+                blocks.append(widen(values, available[normaliser.features]))
+                rows.append(own)
+        if len(rows) == 1 and len(rows[0]) == len(cells):
+            return blocks[0], depths
+        lacking = np.flatnonzero(~self.measured[cells, m])
+        zeros = sparse.csr_matrix((len(lacking), len(normaliser.features)), dtype=np.float32)
+        stacked = stack([*blocks, zeros if normaliser.is_sparse else dense(zeros)])
+        return stacked[np.argsort(np.concatenate([*rows, lacking]))], depths
 
 
-def _spread(block: Block, has_row: np.ndarray, has_column: np.ndarray) -> Block:
-    """Put a block into a larger one that is zero elsewhere."""
-    if has_row.all() and has_column.all():
-        return block
-    if isinstance(block, np.ndarray):
-        spread = np.zeros((len(has_row), len(has_column)), np.float32)
-        spread[np.ix_(has_row, has_column)] = block
-        return spread
-    wide = with_columns(block, np.flatnonzero(has_column), len(has_column))
-    offsets = wide.indptr[np.append(0, np.cumsum(has_row))]
-    return sparse.csr_matrix((wide.data, wide.indices, offsets), (len(has_row), len(has_column)))
+def describe(
+    modalities: Sequence[FittedModality],
+    weightings: Sequence[Weighting],
+    scores: Sequence[torch.Tensor],
+    panels: Sequence[Panels],
+) -> list[Known]:
+    """Gather, by modality, what it takes to fill some cells' gaps."""
+    parts = zip(scores, panels, modalities, weightings, strict=True)
+    return [Known(values, own, fitted.reducer, weighting) for values, own, fitted, weighting in parts]

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from .._math._backend import Backend
-from ._batch import Batch, Correction, is_batch_effect
+from ._align import Side, is_batch_effect
+from ._batch import Batch, Correction
+from ._panels import Panels
 from ._reduce import Reducer
 from ._views import Kind, Modality, Views
 
@@ -32,47 +34,71 @@ class FittedModality:
         """The names of the features that the methods see."""
         return self.feature_names[self.reducer.normaliser.features]
 
-    def project(self, views: Views, backend: Backend) -> torch.Tensor:
-        """Return each cell's scores from the features that `views` has, and zeros if the cell lacks the modality."""
+    def by_panel(self, views: Views) -> Iterator[tuple[Modality, np.ndarray]]:
+        """Yield the cells of each panel that has any chosen feature, and which of the expected columns they have."""
         if self.name not in views.modalities:
-            return backend.tensor(np.zeros((len(views), self.reducer.axes.shape[1]), np.float32))
-        modality, available = views.modalities[self.name].matching(self.feature_names)
-        scores = self.reducer.restricted(available).project(modality, backend)
-        return by_cell(scores, modality, len(views), backend)
+            return
+        modality, found = views.modalities[self.name].matching(self.feature_names)
+        for part, has in modality.by_panel():
+            available = found.copy()
+            available[found] = has
+            if len(part.cells) and available[self.reducer.normaliser.features].any():
+                yield part, available
+
+    def panels(self, views: Views) -> Panels:
+        """Return which of the chosen features each cell has."""
+        chosen = self.reducer.normaliser.features
+        features = [np.zeros(len(chosen), bool)]
+        of_cells = np.zeros(len(views), np.int64)
+        for part, available in self.by_panel(views):
+            of_cells[part.cells] = len(features)
+            features.append(available[chosen])
+        return Panels.distinct(np.array(features), of_cells)
+
+    def project(self, views: Views, backend: Backend) -> torch.Tensor:
+        """Return each cell's scores from the features that it has, and zeros if it lacks the modality."""
+        scores = np.zeros((len(views), self.reducer.axes.shape[1]), np.float32)
+        for part, available in self.by_panel(views):
+            scores[part.cells] = self.reducer.restricted(available).project(part, backend)
+        return backend.tensor(scores)
 
     def correct(
-        self, scores: torch.Tensor, views: Views, reference: torch.Tensor, align: bool | None, backend: Backend
+        self,
+        scores: torch.Tensor,
+        panels: Panels,
+        views: Views,
+        reference: torch.Tensor,
+        align: bool | None,
+        backend: Backend,
     ) -> torch.Tensor:
         """Remove the effect of each batch.
 
         With `align` as None, a batch that was fitted gets its own correction, and a new one is aligned to the
-        `reference` scores if that brings it clearly closer. True aligns every batch anew, and False none.
+        `reference` scores if it shares types with them and comes clearly closer. True aligns every batch anew, and
+        False none.
         """
         if align is False:
             return scores
-        measured = views.measured([self.name])[:, 0]
         corrected = scores
-        for code in np.unique(views.batches[measured]):
-            cells = backend.index(np.flatnonzero(measured & (views.batches == code)))
-            points = scores[cells]
-            moved = self._correct_batch(points, views.batch_names[code], reference, align, backend)
-            if moved is not points:
+        for code in np.unique(views.batches[panels.measured]):
+            cells = np.flatnonzero(panels.measured & (views.batches == code))
+            rows = backend.index(cells)
+            batch = Side(scores[rows], panels.keep_cells(cells))
+            moved = self._correct_batch(batch, views.batch_names[code], reference, align, backend)
+            if moved is not batch.points:
                 corrected = scores.clone() if corrected is scores else corrected
-                corrected[cells] = moved
+                corrected[rows] = moved
         return corrected
 
     def _correct_batch(
-        self, points: torch.Tensor, name: str, reference: torch.Tensor, align: bool | None, backend: Backend
+        self, batch: Side, name: str, reference: torch.Tensor, align: bool | None, backend: Backend
     ) -> torch.Tensor:
+        points = batch.points
         known = self.batches.get(name)
         if not align and known is not None and known.could_hold(points, float(self.reducer.variances.sum())):
             return known.correction(points, backend)
-        moved = Correction.fit(points, reference, backend)(points, backend)
-        return moved if align or is_batch_effect(points, moved, reference, backend) else points
-
-
-def by_cell(scores: np.ndarray, modality: Modality, n_cells: int, backend: Backend) -> torch.Tensor:
-    """Reorder the scores of a modality's rows by cell, with zeros for the cells that lack it."""
-    table = np.zeros((n_cells, scores.shape[1]), np.float32)
-    table[modality.cells] = scores
-    return backend.tensor(table)
+        seen = backend.tensor(self.reducer.seen(batch.usual_panel))
+        moved = Correction.fit(points, reference, seen, backend)(points, backend)
+        if align or is_batch_effect(points @ seen, moved @ seen, reference @ seen, self.reducer, backend):
+            return moved
+        return points

@@ -8,7 +8,8 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from .._math._linear import Block, dense, entries, per_entry, row_sums, with_entries
+from .._math._linear import Block, count_detected, dense, entries, per_entry, row_sums, with_entries
+from ._depth import Levels
 from ._encoding import Encoding
 from ._views import Kind
 
@@ -45,11 +46,17 @@ class Normaliser:
     scale: np.ndarray
     """The factor for each chosen feature: an inverse spread, or an inverse document frequency."""
     target: float
-    """The depth that cells are brought to, or the pseudocount of a small panel."""
+    """The depth that cells are brought to, or the pseudocount of a small panel.
+
+    Under CLR and TF-IDF it is 1, unless only some features are there: then it makes up for the others.
+    """
+    levels: Levels
     low: np.ndarray
     """For each chosen feature: the value that means "closed" under TF-IDF, and the lower clip under "none"."""
     high: np.ndarray
     is_sparse: bool
+    log_weights: np.ndarray | None = None
+    """Under CLR, each column's weight in the mean log count, if only some features are there."""
 
     @classmethod
     def fit(cls, sample: Block, kind: Kind, encoding: Encoding, mask: np.ndarray | None = None) -> Normaliser:
@@ -66,20 +73,49 @@ class Normaliser:
         high = np.zeros(len(features), np.float32)
         target = 1.0
         if transform == "none":
-            low, high = _clip_range(sample[:, features], is_sparse=is_sparse)
+            low, high = _sparse_clip_range(sample[:, features]) if is_sparse else clip_range(sample[:, features])
         elif transform == "tfidf" and signed:
             low = dense(sample).min(0)[features]
         elif transform == "log-normalise":
             target = float(np.median(_totals(sample)))
         elif transform == "log":
             target = _PSEUDOCOUNT_SHARE * float(np.exp(np.log1p(dense(sample)).mean()))
-        return cls(transform, features, np.ones(len(features), np.float32), target, low, high, bool(is_sparse))
+        scale = np.ones(len(features), np.float32)
+        levels = _levels(sample, transform, signed=signed)
+        return cls(transform, features, scale, target, levels, low, high, bool(is_sparse))
+
+    @property
+    def is_logarithmic(self) -> bool:
+        """Whether differences between unscaled values are log fold changes."""
+        return self.transform not in {"tfidf", "none"}
 
     def keep_features(self, keep: np.ndarray) -> Normaliser:
         """Narrow to some of the chosen features."""
         return replace(
-            self, features=self.features[keep], scale=self.scale[keep], low=self.low[keep], high=self.high[keep]
+            self,
+            features=self.features[keep],
+            scale=self.scale[keep],
+            low=self.low[keep],
+            high=self.high[keep],
         )
+
+    def restricted(self, available: np.ndarray) -> Normaliser:
+        """Adapt to a matrix that has only the `available` columns, so that their values stay about the same."""
+        if available.all():
+            return self
+        kept = available[self.features]
+        narrowed = self.keep_features(kept)
+        new_positions = np.cumsum(available) - 1
+        narrowed = replace(narrowed, features=new_positions[narrowed.features], levels=self.levels.keep(available))
+        if self.transform == "clr":
+            weights, offset = self.levels.mean_log(available)
+            return replace(narrowed, target=float(np.exp(-offset)), log_weights=weights)
+        means = self.levels.means
+        if self.transform == "log-normalise":
+            return replace(narrowed, target=self.target * float(means[available].sum() / means.sum()))
+        if self.transform == "tfidf":
+            return replace(narrowed, target=float(means[self.features[kept]].sum() / means[self.features].sum()))
+        return narrowed
 
     def __call__(self, block: Block) -> tuple[Block, np.ndarray]:
         """Return the normalised features and each cell's depth."""
@@ -88,7 +124,7 @@ class Normaliser:
             return values * self.scale, depth
         values.data *= self.scale[values.indices]
         if self.transform == "tfidf":
-            lengths = np.sqrt(row_sums(values, values.data**2))
+            lengths = np.sqrt(row_sums(values, values.data**2) / np.float32(self.target))
             values.data /= per_entry(values, lengths)
         return values, depth
 
@@ -97,7 +133,7 @@ class Normaliser:
         chosen = block if len(self.features) == block.shape[1] else block[:, self.features]
         if self.transform == "tfidf":
             opened = self._opened(chosen)
-            return opened, np.diff(opened.indptr).astype(np.float32)
+            return opened, np.diff(opened.indptr).astype(np.float32) / np.float32(self.target)
         if self.transform == "none":
             return self._clipped(chosen), np.ones(block.shape[0], np.float32)
         sizes = self._size_factors(block)
@@ -116,7 +152,7 @@ class Normaliser:
             return np.expm1(values) * self._size_factors(block)[:, None]
         peaks = block[:, self.features]
         opened = self._opened(peaks)
-        lengths = np.sqrt(row_sums(opened, self.scale[opened.indices] ** 2))
+        lengths = np.sqrt(row_sums(opened, self.scale[opened.indices] ** 2) / np.float32(self.target))
         chance_of_open = np.minimum(values * lengths[:, None], 1)
         value_if_open = _totals(peaks) / np.maximum(np.diff(opened.indptr), 1)
         return chance_of_open * value_if_open[:, None]
@@ -134,10 +170,23 @@ class Normaliser:
 
     def _size_factors(self, block: Block) -> np.ndarray:
         if self.transform == "clr":
-            return np.exp(np.log1p(dense(block)).mean(1))
+            logs = np.log1p(dense(block))
+            mean_log = logs.mean(1) if self.log_weights is None else np.einsum("ij,j->i", logs, self.log_weights)
+            return np.exp(mean_log) / np.float32(self.target)
         if self.transform == "log":
             return np.full(block.shape[0], self.target, np.float32)
         return _totals(block) / np.float32(self.target)
+
+
+def _levels(sample: Block, transform: Transform, *, signed: bool) -> Levels:
+    n_cells = sample.shape[0]
+    if transform == "clr":
+        return Levels.of_logs(np.log1p(dense(sample)))
+    if transform == "tfidf" and signed:
+        return Levels.of_means((dense(sample) > dense(sample).min(0)).mean(0))
+    if transform == "tfidf":
+        return Levels.of_means(count_detected(sample) / n_cells)
+    return Levels.of_means(np.full(n_cells, 1 / n_cells, np.float32) @ sample)
 
 
 def _totals(block: Block) -> np.ndarray:
@@ -146,14 +195,17 @@ def _totals(block: Block) -> np.ndarray:
     return row_sums(values, values.data)
 
 
-def _clip_range(sample: Block, *, is_sparse: bool) -> tuple[np.ndarray, np.ndarray]:
-    n_cells, n_features = sample.shape
-    if is_sparse:
-        values = sparse.csr_matrix(sample).data
-        top = _SPARSE_CLIP * np.quantile(values, 1 - _TAIL, method="lower") if len(values) else 0
-        return np.zeros(n_features, np.float32), np.full(n_features, top, np.float32)
-    rows = dense(sample[:: max(1, n_cells // _QUANTILE_ROWS)])
+def _sparse_clip_range(sample: Block) -> tuple[np.ndarray, np.ndarray]:
+    values = sparse.csr_matrix(sample).data
+    top = _SPARSE_CLIP * np.quantile(values, 1 - _TAIL, method="lower") if len(values) else 0
+    return np.zeros(sample.shape[1], np.float32), np.full(sample.shape[1], top, np.float32)
+
+
+def clip_range(sample: Block, *, by_column: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """Return bounds far outside the bulk of each column: by its own range, or by the widest one."""
+    rows = dense(sample[:: max(1, sample.shape[0] // _QUANTILE_ROWS)])
     low = np.quantile(rows, _TAIL, axis=0, method="higher")
     high = np.quantile(rows, 1 - _TAIL, axis=0, method="lower")
-    margin = _DENSE_CLIP * (high - low).max() or np.inf
+    ranges = high - low if by_column else (high - low).max()
+    margin = np.where(ranges > 0, _DENSE_CLIP * ranges, np.inf)
     return (low - margin).astype(np.float32), (high + margin).astype(np.float32)

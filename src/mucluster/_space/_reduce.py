@@ -9,7 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from .._math._backend import TINY, Backend, host
-from .._math._linear import Block, Operator, column_moments, principal_axes, row_sums
+from .._math._linear import Block, Operator, column_moments, count_detected, principal_axes, row_sums
+from ._complete import read_completed
 from ._encoding import Encoding
 from ._normalise import Normaliser
 from ._select import select_features
@@ -23,6 +24,7 @@ _CELLS_PER_COMPONENT = 4  # Axes fitted on fewer describe single cells.
 _FEWEST_FOR_UNIT_LENGTH = 10  # In fewer dimensions, the length of a cell's scores is too large a part of its identity.
 _FEW_FEATURES = 10  # The inverse of an axis's summed fourth powers counts the features that it rests on.
 _RIDGE = 0.05  # Damps the axes of which a query's features hold less than this share.
+_FAIR_SHARE = 0.3  # Of the cells: one of three equal samples. A smaller part may well lack some of the types.
 
 # The sample that axes are fitted on: about 160 MB of sparse values, within these bounds on the cells.
 _SAMPLE_ENTRIES = 20_000_000
@@ -36,6 +38,8 @@ class Reducer:
 
     normaliser: Normaliser
     mean: np.ndarray
+    detection: np.ndarray
+    """The share of the cells in which each chosen feature is not zero."""
     axes: np.ndarray
     """Features x components, orthonormal."""
     variances: np.ndarray
@@ -47,29 +51,36 @@ class Reducer:
     """Hashes of the sparse rows that the axes were fitted on, if those were only some of the cells."""
 
     @classmethod
-    def fit(cls, modality: Modality, backend: Backend) -> tuple[Reducer, np.ndarray]:
-        """Fit the normalisation and the components. Also return the scores of all the modality's rows."""
+    def fit(cls, modality: Modality, backend: Backend) -> tuple[Reducer, np.ndarray | None]:
+        """Fit the normalisation and the components.
+
+        Also return the scores of all the modality's rows if the sample held them, so that they need no second read.
+        """
         size = int(np.clip(_SAMPLE_ENTRIES / modality.entries_per_cell, _SMALLEST_SAMPLE, _LARGEST_SAMPLE))
-        cells = np.sort(modality.cells)[backend.sample(len(modality.cells), size)]
-        sample = modality.read(cells)
+        cells = _teaching_cells(modality)
+        cells = cells[backend.sample(len(cells), size)]
+        sample = read_completed(modality, cells, backend)
         normaliser = select_features(sample, modality)
         if not len(normaliser.features):
             raise ValueError(
                 f"No feature of modality {modality.name!r} varies between the cells. Leave it out with `modalities`."
             )
         features, depth = normaliser(sample)
+        detection = count_detected(sample)[normaliser.features] / len(cells)
         del sample
-        reducer = _fit_axes(normaliser, features, modality.kind, backend)
+        reducer = _fit_axes(normaliser, features, detection, modality.kind, backend)
         if normaliser.transform == "tfidf":
             # LSI's depth component is rarely pure, so depth is regressed out of all the components.
             design = np.column_stack([np.ones(len(depth)), np.log1p(depth)])
             effect = np.linalg.lstsq(design, reducer.scores(features, depth, backend), rcond=None)[0]
             reducer = replace(reducer, depth_effect=effect.astype(np.float32))
-        if len(cells) == len(modality.cells):  # The sample is every row, so the matrix need not be read again.
+        if modality.panels is not None:
+            return reducer, None
+        if len(cells) == len(modality.cells):
             return reducer, reducer.scores(features, depth, backend)[np.searchsorted(cells, modality.cells)]
         if not isinstance(features, np.ndarray):
             reducer = replace(reducer, sampled_rows=np.sort(reducer._hash_rows(features)))
-        return reducer, reducer.project(modality, backend)
+        return reducer, None
 
     @property
     def continuous(self) -> np.ndarray:
@@ -100,17 +111,31 @@ class Reducer:
         if available.all():
             return self
         kept = available[self.normaliser.features]
-        normaliser = self.normaliser.keep_features(kept)
-        new_positions = np.cumsum(available) - 1
-        normaliser = replace(normaliser, features=new_positions[normaliser.features])
-        if normaliser.transform == "log-normalise":  # The genes that are left hold only part of a cell's counts.
-            levels = self.mean / self.normaliser.scale
-            normaliser = replace(normaliser, target=normaliser.target * float(levels[kept].sum() / levels.sum()))
+        normaliser = self.normaliser.restricted(available)
         # The scores that best explain the features that are there, with a ridge for the axes that they hardly see.
         axes = self.axes[kept]
         gram = axes.T @ axes + _RIDGE * np.eye(axes.shape[1], dtype=np.float32)
         axes = (1 + _RIDGE) * axes @ np.linalg.inv(gram)
-        return replace(self, normaliser=normaliser, mean=self.mean[kept], axes=axes, sampled_rows=self.sampled_rows[:0])
+        return replace(
+            self,
+            normaliser=normaliser,
+            mean=self.mean[kept],
+            detection=self.detection[kept],
+            axes=axes,
+            sampled_rows=self.sampled_rows[:0],
+        )
+
+    def seen(self, has: np.ndarray) -> np.ndarray:
+        """Return the projection on those directions of the scores that some of the chosen features tell."""
+        if has.all():
+            return np.eye(self.axes.shape[1], dtype=np.float32)
+        shares, directions = np.linalg.eigh(self.axes[has].T @ self.axes[has])
+        told = directions[:, shares > _RIDGE]
+        return told @ told.T
+
+    def leaves_gap(self, has: np.ndarray) -> bool:
+        """Tell whether any direction of the scores is beyond some of the chosen features."""
+        return bool(np.rint(np.trace(self.seen(has))) < self.axes.shape[1])
 
     def _discount_sampled(self, features: sparse.csr_matrix, scores: np.ndarray) -> None:
         """Take out the share of a score that is due to the cell's own pull on the axis.
@@ -138,12 +163,19 @@ class Reducer:
         return np.einsum("i,ij->j", self.mean, self.axes)
 
 
+def _teaching_cells(modality: Modality) -> np.ndarray:
+    """Return the cells that have every feature if they are a fair share, since only they show how all go together."""
+    if modality.panels is not None and modality.panels.complete.mean() >= _FAIR_SHARE:
+        return np.sort(modality.cells[modality.panels.complete])
+    return np.sort(modality.cells)
+
+
 def _project_block(reducer: Reducer, encoding: Encoding, backend: Backend, block: Block) -> np.ndarray:
     features, depth = reducer.normaliser(encoding.decode(block))
     return reducer.scores(features, depth, backend)
 
 
-def _fit_axes(normaliser: Normaliser, features: Block, kind: Kind, backend: Backend) -> Reducer:
+def _fit_axes(normaliser: Normaliser, features: Block, detection: np.ndarray, kind: Kind, backend: Backend) -> Reducer:
     n_cells, n_features = features.shape
     mean, variances = column_moments(features)
     if kind == "generic" and n_features <= WIDEST_EMBEDDING:
@@ -155,6 +187,7 @@ def _fit_axes(normaliser: Normaliser, features: Block, kind: Kind, backend: Back
     return Reducer(
         normaliser=normaliser,
         mean=mean.astype(np.float32),
+        detection=detection.astype(np.float32),
         axes=axes,
         variances=variances.astype(np.float32),
         depth_effect=np.zeros((2, axes.shape[1]), np.float32),

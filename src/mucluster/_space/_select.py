@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
-from .._math._linear import Block, column_moments
+from .._math._linear import Block, column_moments, dense
 from ._normalise import Normaliser
+from ._units import in_common_units
 from ._views import Modality
 
 _N_GENES = 2000  # The default of Seurat, and of scanpy's tutorials.
@@ -24,6 +25,8 @@ def select_features(sample: Block, modality: Modality) -> Normaliser:
     """Fit a normaliser that chooses and scales features, on a sample of decoded rows. The user's mask is kept to."""
     n_cells = sample.shape[0]
     plain = Normaliser.fit(sample, modality.kind, modality.encoding, modality.mask)
+    if modality.kind == "generic" and not plain.is_sparse:
+        plain = in_common_units(plain, dense(sample[:, plain.features]))
     values = plain.unscaled(sample)[0]
     mean, variance = column_moments(values)
     keep = variance > _CONSTANT * mean**2
@@ -45,7 +48,7 @@ def select_features(sample: Block, modality: Modality) -> Normaliser:
         n_detected = (values > values.min(0)).sum(0)
         scale = (1 + _RARE_GENE / np.maximum(n_detected, 1)) ** -0.5
     elif plain.transform == "none" and keep.any():
-        scale = scale / np.sqrt(variance[keep].mean())
+        scale = scale / np.sqrt((variance * scale.astype(float) ** 2)[keep].mean())
     return replace(plain, scale=scale.astype(np.float32)).keep_features(keep)
 
 

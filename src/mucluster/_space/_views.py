@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._math._linear import Block
+from .._math._linear import Block, stack, widen
 from .._quiet import LIBRARY_LOCK
 from ._encoding import Encoding
 from ._matrix import Matrix
+from ._panels import Panels
 
 Kind = Literal["rna", "atac", "adt", "generic"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -45,18 +46,21 @@ class Modality:
     """By reason."""
     entries_per_cell: float = 1.0
     """The mean number of non-zero values in a row, once the matrix has been scanned."""
+    panels: Panels | None = None
+    """The features of each row, if some lack any. What the matrix holds for the others means nothing."""
 
     def keep_rows(self, positions: np.ndarray) -> Modality:
         """Narrow to some rows, given as a mask or as increasing positions."""
-        return replace(self, matrix=self.matrix.keep_rows(positions), cells=self.cells[positions])
+        panels = None if self.panels is None else self.panels.keep_cells(positions)
+        return replace(self, matrix=self.matrix.keep_rows(positions), cells=self.cells[positions], panels=panels)
 
     def renumbered(self, numbers: np.ndarray) -> Modality:
         """Give each row the number of its cell, and drop the rows that get -1."""
         return replace(self, cells=numbers).keep_rows(numbers >= 0)
 
     def keep_features(self, positions: np.ndarray) -> Modality:
-        """Narrow to some features."""
-        return replace(
+        """Narrow to some features. Rows whose panel has none of them are dropped."""
+        narrowed = replace(
             self,
             matrix=self.matrix.keep_columns(positions),
             encoding=self.encoding.keep_features(positions),
@@ -64,6 +68,20 @@ class Modality:
             columns=self.columns[positions],
             mask=None if self.mask is None else self.mask[positions],
         )
+        return narrowed if self.panels is None else narrowed.with_panels(self.panels.keep_features(positions))
+
+    def with_panels(self, panels: Panels) -> Modality:
+        """Say which features each row has, and drop the rows that have none."""
+        kept = replace(self, panels=panels).keep_rows(panels.measured)
+        return replace(kept, panels=None) if panels.complete[panels.measured].all() else kept
+
+    def by_panel(self) -> Iterator[tuple[Modality, np.ndarray]]:
+        """Yield the rows of each panel with only the features that they have, and which ones those are."""
+        if self.panels is None:
+            yield self, np.ones(len(self.feature_names), bool)
+            return
+        for rows, has in self.panels.groups():
+            yield replace(self, panels=None).keep_rows(rows).keep_features(np.flatnonzero(has)), has
 
     def without(self, unwanted: np.ndarray, reason: str) -> Modality:
         """Leave out some features, unless they are all that there is."""
@@ -78,13 +96,20 @@ class Modality:
         return self.keep_features(found[found >= 0]), found >= 0
 
     def read(self, cells: np.ndarray) -> Block:
-        """Read the decoded rows of some of its cells, in the order given."""
+        """Read the decoded rows of some of its cells, in the order given. They are zero outside their panels."""
         row_of_cell = np.empty(self.cells.max() + 1, np.int64)
         row_of_cell[self.cells] = np.arange(len(self.cells))
         rows, order = np.unique(row_of_cell[cells], return_inverse=True)
-        block = self.matrix.keep_rows(rows).read(self.encoding.decode)
+        block = self.keep_rows(rows)._read_all()
         in_order = np.array_equal(order, np.arange(len(order)))
         return block if in_order else block[order]
+
+    def _read_all(self) -> Block:
+        if self.panels is None:
+            return self.matrix.read(self.encoding.decode)
+        parts = [(part._read_all(), has) for part, has in self.by_panel()]
+        stacked = stack([widen(block, has) for block, has in parts])
+        return stacked[np.argsort(np.argsort(self.panels.of_cells, kind="stable"))]
 
 
 @dataclass(frozen=True)

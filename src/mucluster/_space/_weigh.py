@@ -9,17 +9,16 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from diptest import dipstat
-from torch.nn.functional import embedding_bag, normalize
+from torch.nn.functional import normalize
 
 from .._math._backend import TINY, Backend, host
 from .._math._neighbors import nearest
 from .._math._sample import sample_with_rare
 from ._reduce import Reducer
+from ._reliability import predictability, reliability
 
 _SAMPLE = 2000  # The squared correlation of pure noise is then about 0.001.
 _RARE_SEARCH = 200_000  # The most cells among which rare groups are looked for.
-_FOLDS = 4  # Three quarters of the components still find nearly the same neighbours.
-_PREDICTORS = 15  # scanpy's default number of neighbours.
 _WIDEST = 50  # Columns of one modality in the joint space; scanpy's default number of components.
 
 _CLEAR_DIP = 0.7  # dip * sqrt(n) that a flat distribution exceeds about once in a thousand samples.
@@ -66,10 +65,14 @@ def fit_weightings(
     scores: Sequence[torch.Tensor],
     reducers: Sequence[Reducer],
     cells: np.ndarray,
+    coverage: np.ndarray,
     fixed: Sequence[float] | None,
     backend: Backend,
 ) -> list[Weighting]:
-    """Fit each modality's weighting on a sample of `cells`. `fixed` weights replace the learned ones."""
+    """Fit each modality's weighting on a sample of `cells`. `fixed` weights replace the learned ones.
+
+    `coverage` is the share of all cells that have each modality. What the others borrow says nothing new about them.
+    """
     samples = _draw(scores, reducers, cells, backend)
     even = [sample / _local_scale(sample) for sample in samples]
     reliabilities = reliability(torch.cat(even, 1)).split([sample.shape[1] for sample in samples])
@@ -82,31 +85,18 @@ def fit_weightings(
         reliable = torch.maximum(reliabilities[m], _RELIABILITY_OF_MODES * modes.float())
         others = even[:m] + even[m + 1 :]
         if others and modes.any():
-            indispensable[m] = bool(_predictability(sample[:, modes], torch.cat(others, 1)).min() < _UNPREDICTED)
+            indispensable[m] = bool(predictability(sample[:, modes], torch.cat(others, 1)).min() < _UNPREDICTED)
         variances = sample.var(0)
         reliable_share = float(reliable @ variances / variances.sum().clamp(min=TINY))
         learned[m] = (reliable_share + _MODALITY_FLOOR) ** _MODALITY_EXPONENT
         projections.append(_projection(sample, reliable))
     learned[indispensable] = learned.max()
-    weights = learned if fixed is None else np.array(fixed)
+    weights = learned * coverage if fixed is None else np.array(fixed)
     weights = weights / weights.sum()
     return [
         Weighting(reducer.needs_unit_length, projection * math.sqrt(weight), float(weight))
         for reducer, projection, weight in zip(reducers, projections, weights, strict=True)
     ]
-
-
-def reliability(points: torch.Tensor) -> torch.Tensor:
-    """Return the share of each column's variance that is structure: what neighbours found without it predict."""
-    n_columns = points.shape[1]
-    shares = points.new_zeros(n_columns)
-    if n_columns == 1:
-        return shares
-    folds = torch.arange(n_columns, device=points.device) % _FOLDS
-    for fold in range(min(_FOLDS, n_columns)):
-        held_out = folds == fold
-        shares[held_out] = _predictability(points[:, held_out], points[:, ~held_out])
-    return shares
 
 
 def _draw(
@@ -144,16 +134,6 @@ def _local_scale(points: torch.Tensor) -> float:
     distance *= max(1, _FEW_DIMENSIONS / points.shape[1])
     spread = float(points.var(0).sum().sqrt())
     return max(distance, _LEAST_SCALE * spread, TINY)
-
-
-def _predictability(target: torch.Tensor, rest: torch.Tensor) -> torch.Tensor:
-    """Return the squared correlation of each column of `target` with its mean over the neighbours in `rest`."""
-    target = (target - target.mean(0)).contiguous()
-    neighbors = nearest(rest, rest, min(_PREDICTORS + 1, len(rest) // 2))[1]
-    is_other = neighbors != torch.arange(len(rest), device=rest.device)[:, None]
-    predicted = embedding_bag(neighbors, target, mode="sum", per_sample_weights=is_other.float())
-    correlation = torch.cosine_similarity(predicted - predicted.mean(0), target, dim=0)
-    return correlation.clamp(min=0).square()
 
 
 def _has_modes(sample: torch.Tensor, continuous: np.ndarray, backend: Backend) -> torch.Tensor:

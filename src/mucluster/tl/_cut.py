@@ -74,7 +74,9 @@ def cut(
         labels = as_labels(rank_by_size(clusters, n_clusters)[clusters])
         if not overwrite and not _is_there(handler, key_added, positions, labels):
             check_free(label_slots(handler, key_added), earlier_slots(handler, key_added))
-        slots = Slots(positions=positions, labels=labels, record=write_note("cut", stored.key))
+        slots = Slots(
+            positions=positions, rows=np.arange(len(positions)), labels=labels, record=write_note("cut", stored.key)
+        )
         written = write(handler, key_added, slots, copy=copy)
         _log.info(f"cut {stored.key!r} into {n_clusters} clusters and added {key_added!r} (obs)")
     return written

@@ -43,7 +43,9 @@ key_added
 copy
     Whether to return a changed copy, and leave `data` as it is.
 overwrite
-    Whether to replace slots that mucluster did not write. An earlier result of the same name is always replaced."""
+    Whether to replace slots that mucluster did not write. An earlier result of the same name is always replaced.
+keep_empty
+    Whether to cluster the barcodes that look like empty droplets. If not, they get no label and a confidence of 0."""
 
 _GRAPH = """\
 neighbors_key

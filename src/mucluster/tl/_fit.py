@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -13,6 +14,7 @@ from .._checks import examples
 from .._cluster._graph import build_graph
 from .._cluster._hierarchy import Placement
 from .._cluster._settings import HierarchySettings
+from .._cluster._tree import rank_by_size
 from .._io._handler import Data, DataHandler
 from .._io._read import read_views
 from .._io._result import Options, Preset, Result, Usage, hash_names, hash_rows
@@ -27,9 +29,9 @@ from .._model._model import Model
 from .._plnmfg._embedder import PlnmfgEmbedder
 from .._plnmfg._settings import PlnmfgSettings
 from .._quiet import LIBRARY_LOCK
+from .._screen._screening import Screening
 from .._scunc._embedder import ScuncEmbedder
 from .._scunc._settings import ScuncSettings
-from .._space._scan import scan
 from .._space._views import Views
 
 MethodSettings: TypeAlias = ScuncSettings | PlnmfgSettings
@@ -49,6 +51,7 @@ def cluster(
     key: str,
     copy: bool,
     overwrite: bool,
+    keep_empty: bool,
 ) -> Data | None:
     """Fit a model to the selected part of `data`, and store its result under `key`."""
     backend = Backend.create(device, rng)
@@ -57,15 +60,23 @@ def cluster(
         check_writable(handler, key, copy=copy)
         start = _log.info(f"running {'scunc' if isinstance(method, ScuncSettings) else 'plnmfg'} on {backend.device}")
         reading = read_views(handler, selection)
-        suffixes = ["confidence", *(f"weight_{name}" for name in reading.views.modalities)]
         if not overwrite:
-            check_free(result_slots(handler, key, suffixes), earlier_slots(handler, key))
-        for name, reason in reading.left_out.items():
-            _log.warning(f"left out modality {name!r}: {reason}")
+            check_free(result_slots(handler, key, _suffixes(reading.views)), earlier_slots(handler, key))
 
     with computing(backend):
-        views = scan(reading.views)
+        screening = Screening.for_fit(
+            reading.views, chosen=reading.chosen, optional=reading.optional, keep_empty=keep_empty
+        )
+        left_out = {**reading.left_out, **screening.left_out}
+        with LIBRARY_LOCK:
+            for name, reason in left_out.items():
+                _log.warning(f"left out modality {name!r}: {reason}")
+            log_set_aside(screening)
+        views = screening.views
         model, placement = fit_model(views, method, clustering, backend)
+        has_row = screening.rows >= 0
+        rows = screening.rows[has_row]
+        model = replace(model, labels=rank_by_size(placement.clusters[rows], len(model.labels)))
         graph = build_graph(placement.embedding, clustering.n_neighbors, backend)
         neighbor_clusters = placement.clusters.astype(np.int32)[graph.positions[:, 1:]]
         columns = [confidence(placement, neighbor_clusters), *modality_shares(placement, backend).T]
@@ -85,10 +96,11 @@ def cluster(
             model=model,
             options=options,
             usage={name: Usage.of(modality) for name, modality in views.modalities.items()},
-            left_out=reading.left_out,
-            cell_hashes=hash_names(views.cell_names),
-            embedding_hashes=hash_rows(embedding),
-            leaves=placement.leaves,
+            left_out=left_out,
+            set_aside=screening.set_aside,
+            cell_hashes=hash_names(reading.views.cell_names[has_row]),
+            embedding_hashes=hash_rows(embedding)[rows],
+            leaves=placement.leaves[rows],
         )
         loadings = {}
         if isinstance(model.embedder, PlnmfgEmbedder):
@@ -97,8 +109,9 @@ def cluster(
                 warnings.warn(_not_converged(model.embedder), ConvergenceWarning, stacklevel=_CALLERS_FRAME)
         slots = Slots(
             positions=reading.positions,
+            rows=screening.rows,
             labels=as_labels(model.labels[placement.clusters]),
-            columns=dict(zip(suffixes, columns, strict=True)),
+            columns=dict(zip(_suffixes(views), columns, strict=True)),
             embedding=embedding,
             graph=graph,
             loadings=loadings,
@@ -125,6 +138,16 @@ def fit_model(
             return Model.fit(views, ScuncEmbedder(method, tick), clustering, backend)
     with _log.progress("PLNMFG", "iterations") as tick:
         return Model.fit(views, PlnmfgEmbedder(method, tick), clustering, backend)
+
+
+def log_set_aside(screening: Screening) -> None:
+    """Say how many cells were set aside, and why."""
+    for reason, n_cells in screening.set_aside.items():
+        _log.warning(f"set aside {n_cells} of {len(screening.rows)} barcodes: {reason}")
+
+
+def _suffixes(views: Views) -> list[str]:
+    return ["confidence", *(f"weight_{name}" for name in views.modalities)]
 
 
 def _storable_seed(rng: Seed) -> int | None:

@@ -17,7 +17,7 @@ from .._io._schema import write_note
 from .._io._selection import Selection
 from .._io._slots import check_free, check_writable, is_note, layer_slots
 from .._io._stored import StoredResult
-from .._math._linear import BLOCK_ENTRIES, Block, dense, with_columns
+from .._math._linear import BLOCK_ENTRIES, Block, dense, entries, with_columns
 from .._plnmfg._embedder import Programmes
 from .._space._fitted import FittedModality
 from .._space._joint import JointSpace
@@ -174,13 +174,15 @@ def _imputed(
     n_blocks = adata.n_obs * max(len(chosen), _NARROWEST) // BLOCK_ENTRIES + 1
     blocks = []
     for rows in np.array_split(np.arange(adata.n_obs), n_blocks):
-        block = modality.matrix.keep_rows(rows).read()
+        block = modality.matrix.keep_rows(rows).read().copy()
+        is_zero = dense(block[:, columns]) == 0
+        np.nan_to_num(entries(block), copy=False)
         decoded = modality.encoding.decode(block)
         expected = factors[rows] @ programmes.loadings[chosen].T
         if threshold:
             depth = normaliser(decoded)[1]
             expected -= programmes.threshold * depth[:, None]
-        is_gap = (dense(block[:, columns]) == 0) & (targets >= 0)
+        is_gap = is_zero & (targets >= 0)
         counts = sparse.csr_matrix(normaliser.restore(np.maximum(expected, 0) * is_gap, chosen, decoded))
         values = modality.encoding.encode(with_columns(counts, columns, block.shape[1]), block)
         blocks.append(with_columns(values[:, columns], targets, adata.n_vars))

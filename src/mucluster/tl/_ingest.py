@@ -20,8 +20,9 @@ from .._math._backend import Backend, host
 from .._math._modes import computing
 from .._model._evidence import mapping_confidence
 from .._quiet import LIBRARY_LOCK
-from .._space._scan import scan
+from .._screen._screening import Screening
 from .._space._views import MIN_CELLS
+from ._fit import log_set_aside
 
 
 def ingest(
@@ -31,6 +32,7 @@ def ingest(
     key: str | None = None,
     obs: str | Sequence[str] = (),
     layer: Names | None = None,
+    keep_empty: bool = False,
     batch_key: str | None = None,
     correct_batch: bool | None = None,
     device: str = "auto",
@@ -55,6 +57,8 @@ def ingest(
         Columns of the reference to carry over, by a vote of each cell's neighbours, or their mean for real numbers.
     layer
         The query's matrix to read, as in :func:`scunc`.
+    keep_empty
+        As in :func:`scunc`.
     batch_key
         A column of the query whose batches are aligned to the reference one by one. None takes the reference's own
         column if the query has it, with only batches that the reference has too.
@@ -115,9 +119,10 @@ def ingest(
 
     model = stored.result.model
     with computing(backend):
-        views = scan(reading.views)
+        screening = Screening.for_query(reading.views, model.space.modalities, keep_empty=keep_empty)
+        views = screening.views
         placement = model.apply(views, backend, align=correct_batch)
-        confidence = mapping_confidence(placement, model.landmarks, backend)
+        confidence = mapping_confidence(placement, model.landmarks, backend, each_alone=correct_batch is False)
         graph = None
         if len(views) >= MIN_CELLS:
             graph = build_graph(placement.embedding, model.settings.n_neighbors, backend)
@@ -128,14 +133,16 @@ def ingest(
     with LIBRARY_LOCK:
         slots = Slots(
             positions=reading.positions,
+            rows=screening.rows,
             labels=labels,
             columns={"confidence": confidence * (labels.codes >= 0), **columns},
             embedding=host(placement.embedding),
             graph=graph,
-            record=write_mapping(stored.key, batch_key, model.space, views),
+            record=write_mapping(stored.key, batch_key, model.space, screening),
         )
         written = write(handler, key_added, slots, copy=copy)
-        for name, reason in reading.left_out.items():
+        for name, reason in {**reading.left_out, **screening.left_out}.items():
             _log.warning(f"mapped without modality {name!r}: {reason}")
+        log_set_aside(screening)
         _log.info(f"mapped {len(views)} cells to {stored.key!r} and added {key_added!r} (obs), 'X_{key_added}' (obsm)")
     return written

@@ -10,15 +10,18 @@ from mudata import MuData
 
 from .._checks import check_choice, check_count
 from .._cluster._tree import SMALLEST_CLUSTER
-from .._io._choose import choose
 from .._io._handler import DataHandler
+from .._io._read import read_views
 from .._io._selection import Modalities, Names, Selection
-from .._io._stored import default_key, used_modalities
+from .._io._stored import default_key, used_batch_key, used_modalities
 from .._math._backend import Backend
+from .._math._linear import Block, stack, widen
 from .._math._sample import sample_by_group
 from .._quiet import quiet_scanpy
+from .._screen._scan import scan
+from .._screen._unmeasured import with_batch_panels
+from .._space._complete import read_completed
 from .._space._normalise import Normaliser
-from .._space._scan import is_measured
 from .._space._views import Modality
 
 Test = Literal["t-test", "t-test_overestim_var", "wilcoxon"]
@@ -71,18 +74,23 @@ def markers(
     check_choice("method", method, get_args(Test))
     backend = Backend.create("cpu", rng)
     handler = DataHandler(data)
-    handler.check_cell_names()
     key = default_key(data) if key is None else key
     labels = handler.obs_column(key, "key").astype("category")
     if modalities is None:
         modalities = [name for name in used_modalities(data, key) or () if name in handler.names] or None
 
+    selection = Selection(
+        modalities=modalities, layer=layer, mask_obs=labels.notna(), batch_key=_batch_key(handler, key)
+    )
+    views = read_views(handler, selection, fewest_cells=1).views
+    clusters = labels.reindex(views.cell_names).cat.codes.to_numpy(dtype=int)
+
     parts = []
-    for modality in choose(handler, Selection(modalities=modalities, layer=layer))[0]:
-        clusters = labels.reindex(handler.adata(modality.name).obs_names).cat.codes.to_numpy(dtype=int)
-        rows = sample_by_group(clusters, max(max_cells, SMALLEST_CLUSTER), backend)
+    for modality in views.modalities.values():
+        modality = with_batch_panels(scan(modality, views).modality, views.batches, None)
+        rows = sample_by_group(clusters[modality.cells], max(max_cells, SMALLEST_CLUSTER), backend)
         if len(rows):
-            parts += _rank(modality.keep_rows(rows), clusters[rows], n_features, method)
+            parts += _rank(modality.keep_rows(rows), clusters, n_features, method)
     if not parts:
         raise ValueError(f"Markers need two clusters of at least two cells, and {key!r} does not have them.")
     table = pd.concat(parts)
@@ -91,18 +99,44 @@ def markers(
     return table.assign(cluster=pd.Categorical.from_codes(table["cluster"], labels.cat.categories))
 
 
+def _batch_key(handler: DataHandler, key: str) -> str | None:
+    """Return the batches that the result was fitted with, if the object still has them."""
+    name = used_batch_key(handler.data, key)
+    return name if any(name in owner.obs for owner in (handler.data, *handler.tables.values())) else None
+
+
 def _rank(modality: Modality, clusters: np.ndarray, n_features: int, method: Test) -> list[pd.DataFrame]:
-    """Return a table of one modality's best features for each cluster that has enough cells with it."""
-    block = modality.matrix.read(modality.encoding.decode)
-    n_entries = np.asarray((block != 0).sum(1)).ravel()
-    keep = is_measured(n_entries, block.shape[1], modality.kind)
-    sizes = np.bincount(clusters[keep], minlength=clusters.max() + 1)
-    keep &= sizes[clusters] >= SMALLEST_CLUSTER
-    block = block[keep]
+    """Return a table of one modality's best features. Each is tested among the cells that were measured with it."""
+    sample = read_completed(modality, modality.cells, Backend.create())
+    normaliser = Normaliser.fit(sample, modality.kind, modality.encoding)
+    parts = list(modality.by_panel())
+    values = stack([widen(normaliser.restricted(has)(part.read(part.cells))[0], has) for part, has in parts])
+    own_clusters = clusters[np.concatenate([part.cells for part, _ in parts])]
+    sizes = [len(part.cells) for part, _ in parts]
+    patterns, blocks = np.unique([has for _, has in parts], axis=1, return_inverse=True)
+    tables = []
+    for block, pattern in enumerate(patterns.T):
+        rows = np.repeat(pattern, sizes)
+        columns = np.flatnonzero(blocks.ravel() == block)
+        names = modality.feature_names[columns]
+        tables += _test(values[rows][:, columns], own_clusters[rows], names, n_features, method)
+    if not tables:
+        return []
+    table = pd.concat(tables).sort_values(["cluster", "score"], ascending=[True, False], kind="stable")
+    table.insert(1, "modality", modality.name)
+    table.insert(2, "rank", table.groupby("cluster").cumcount() + 1)
+    if modality.encoding.form == "signed":
+        table["log2_fold_change"] = np.nan
+    return [table[table["rank"] <= n_features]]
+
+
+def _test(values: Block, clusters: np.ndarray, names: np.ndarray, n_features: int, method: Test) -> list[pd.DataFrame]:
+    """Return a table of the best columns for each cluster that has enough cells."""
+    keep = np.bincount(clusters)[clusters] >= SMALLEST_CLUSTER
+    values = values[keep]
     clusters = clusters[keep]
     if len(np.unique(clusters)) < 2:
         return []
-    values = Normaliser.fit(block, modality.kind, modality.encoding)(block)[0]
     with quiet_scanpy():
         scratch = AnnData(values)
         scratch.obs["cluster"] = pd.Categorical(clusters.astype(str))
@@ -115,11 +149,9 @@ def _rank(modality: Modality, clusters: np.ndarray, n_features: int, method: Tes
         positive = values[:, features] > 0
         columns = {
             "cluster": cluster,
-            "modality": modality.name,
-            "rank": np.arange(len(features)) + 1,
-            "feature": modality.feature_names[features],
+            "feature": names[features],
             "score": found["scores"][group],
-            "log2_fold_change": np.nan if modality.encoding.form == "signed" else found["logfoldchanges"][group],
+            "log2_fold_change": found["logfoldchanges"][group],
             "p_adjusted": found["pvals_adj"][group],
             "share_in": np.asarray(positive[clusters == cluster].mean(0)).ravel(),
             "share_out": np.asarray(positive[clusters != cluster].mean(0)).ravel(),

@@ -42,6 +42,7 @@ def plnmfg(
     key_added: str | None = None,
     copy: bool = False,
     overwrite: bool = False,
+    keep_empty: bool = False,
     pseudo_labels: str | None = None,
     n_factors: int | Literal["auto"] = "auto",
     impute: bool = True,
@@ -155,4 +156,5 @@ def plnmfg(
         key=key,
         copy=copy,
         overwrite=overwrite,
+        keep_empty=keep_empty,
     )

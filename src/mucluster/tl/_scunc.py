@@ -51,6 +51,7 @@ def scunc(
     key_added: str | None = None,
     copy: bool = False,
     overwrite: bool = False,
+    keep_empty: bool = False,
     features: Literal["reduced", "scaled"] = "reduced",
     hidden_layers: Sequence[int] = (64,),
     code_size: int | Literal["auto"] = "auto",
@@ -178,4 +179,5 @@ def scunc(
         key=key,
         copy=copy,
         overwrite=overwrite,
+        keep_empty=keep_empty,
     )

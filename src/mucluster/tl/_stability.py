@@ -16,8 +16,8 @@ from .._math._backend import Backend
 from .._math._modes import computing
 from .._plnmfg._embedder import PlnmfgEmbedder
 from .._quiet import LIBRARY_LOCK
+from .._screen._screening import Screening
 from .._scunc._embedder import ScuncEmbedder
-from .._space._scan import scan
 from ._fit import fit_model
 
 
@@ -67,15 +67,17 @@ def stability(
     assert isinstance(model.embedder, ScuncEmbedder | PlnmfgEmbedder)
     runs = []
     with computing(backend), _log.progress("stability", "fits") as tick:
-        views = scan(reading.views)
+        screening = Screening.for_fit(reading.views, chosen=reading.chosen, optional=(), keep_empty=True)
+        views = screening.views
+        positions = reading.positions[np.unique(screening.rows, return_index=True)[1]]
         for _ in range(n_runs):
             cells = backend.sample(len(views), round(fraction * len(views)))
             placement = fit_model(views.subset(cells), model.embedder.settings, model.settings, backend)[1]
-            runs.append((reading.positions[cells], placement.clusters))
+            runs.append((positions[cells], placement.clusters))
             tick()
 
     with LIBRARY_LOCK:
-        indices = pd.concat([_best_jaccard(labels.iloc[positions], new) for positions, new in runs], axis=1)
+        indices = pd.concat([_best_jaccard(labels.iloc[rows], new) for rows, new in runs], axis=1)
         sizes = labels.value_counts(sort=False)
         columns = {"n_cells": sizes, "jaccard": indices.mean(axis=1), "jaccard_min": indices.min(axis=1)}
         return pd.DataFrame(columns, index=sizes.index[sizes > 0]).rename_axis("cluster")

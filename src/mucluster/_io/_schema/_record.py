@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Literal, get_args
 
 from ..._model._model import Landmarks, Model
+from ..._screen._screening import Screening
 from ..._space._joint import JointSpace
-from ..._space._views import KINDS, Views
+from ..._space._views import KINDS
 from .._group import Group, to_plain
 from .._result import Method, Options, Preset, Result, Usage
 from ._embedders import read_embedder, write_embedder
@@ -27,6 +28,7 @@ def write_result(result: Result) -> dict[str, object]:
         "params": embedder.params | write_settings(model.settings) | _write_options(result.options),
         "modalities": _write_usage(result),
         "left_out": result.left_out,
+        "set_aside": result.set_aside,
         "history": embedder.history,
         "tree": {
             "merges": model.hierarchy.tree.merges.astype("int32"),
@@ -72,19 +74,22 @@ def read_result(record: Group) -> Result:
         ),
     )
     left_out = record.group("left_out")
+    set_aside = record.group("set_aside")
     return Result(
         model=model,
         options=_read_options(params),
         usage={name: _read_usage(stored_usage.group(name)) for name in space.names},
         left_out={name: left_out.text(name) for name in left_out.names},
+        set_aside={reason: set_aside.count(reason) for reason in set_aside.names},
         cell_hashes=stored_tree.hashes("cells", "cells"),
         embedding_hashes=stored_tree.hashes("embedded", "cells"),
         leaves=stored_tree.counts("leaves", "cells", below=tree.n_leaves),
     )
 
 
-def write_mapping(key: str, batch_key: str | None, space: JointSpace, views: Views) -> dict[str, object]:
+def write_mapping(key: str, batch_key: str | None, space: JointSpace, screening: Screening) -> dict[str, object]:
     """Return the record of a query that was mapped to the result `key`. Only its names are ever read back."""
+    views = screening.views
     modalities = {
         fitted.name: {
             "kind": views.modalities[fitted.name].kind,
@@ -99,6 +104,7 @@ def write_mapping(key: str, batch_key: str | None, space: JointSpace, views: Vie
         "method": "ingest",
         "params": {"key": key, "batch_key": batch_key},
         "modalities": modalities,
+        "set_aside": screening.set_aside,
     }
     return to_plain(record)
 

@@ -8,9 +8,11 @@ from typing import get_args
 import numpy as np
 
 from ..._space._batch import Batch, Correction
+from ..._space._depth import Levels
 from ..._space._fitted import FittedModality
 from ..._space._joint import JointSpace
 from ..._space._normalise import Normaliser, Transform
+from ..._space._panels import Panels
 from ..._space._pool import Pool
 from ..._space._reduce import Reducer
 from ..._space._views import KINDS
@@ -21,28 +23,31 @@ from .._group import Group
 def write_space(space: JointSpace) -> dict[str, object]:
     """Return the fields that a space adds to the model."""
     modalities = {}
-    for fitted, weighting, pool in zip(space.modalities, space.weightings, space.pool.scores, strict=True):
+    for m, fitted in enumerate(space.modalities):
         modalities[fitted.name] = {
             "kind": fitted.kind,
             "feature_names": fitted.feature_names,
             "mask": fitted.mask,
             "reducer": _write_reducer(fitted.reducer),
             "batches": _write_batches(fitted.batches),
-            "weighting": _write_weighting(weighting),
-            "pool": pool,
+            "weighting": _write_weighting(space.weightings[m]),
+            "pool": space.pool.scores[m],
+            "panels": space.pool.panels[m].features,
+            "pool_panels": space.pool.panels[m].of_cells.astype(np.int32),
         }
-    return {"order": space.names, "modalities": modalities, "pool_measured": space.pool.measured}
+    return {"order": space.names, "modalities": modalities}
 
 
 def read_space(model: Group) -> JointSpace:
     """Read the space from the model."""
     names = model.texts("order", "modalities")
-    pool_measured = model.flags("pool_measured", "pool", "modalities")
     modalities = []
     weightings = []
     pool_scores = []
+    pool_panels = []
+    sizes: dict[str, int] = {}
     for name in names:
-        stored = model.group("modalities").group(name)
+        stored = model.group("modalities").group(name, **sizes)
         feature_names = stored.texts("feature_names", "features")
         reducer = _read_reducer(stored.group("reducer"), len(feature_names))
         n_components = reducer.axes.shape[1]
@@ -57,7 +62,10 @@ def read_space(model: Group) -> JointSpace:
         modalities.append(fitted)
         weightings.append(read_weighting(stored.group("weighting", components=n_components)))
         pool_scores.append(stored.numbers("pool", "pool", n_components))
-    return JointSpace(modalities, weightings, Pool(pool_scores, pool_measured))
+        panels = stored.flags("panels", "panels", len(reducer.axes))
+        pool_panels.append(Panels(panels, stored.counts("pool_panels", "pool", below=len(panels))))
+        sizes["pool"] = len(pool_scores[0])
+    return JointSpace(modalities, weightings, Pool(pool_scores, pool_panels))
 
 
 def _write_reducer(reducer: Reducer) -> dict[str, object]:
@@ -68,11 +76,14 @@ def _write_reducer(reducer: Reducer) -> dict[str, object]:
             "features": normaliser.features,
             "scale": normaliser.scale,
             "target": normaliser.target,
+            "levels": normaliser.levels.means,
+            "factors": normaliser.levels.factors,
             "low": normaliser.low,
             "high": normaliser.high,
             "is_sparse": normaliser.is_sparse,
         },
         "mean": reducer.mean,
+        "detection": reducer.detection,
         "axes": reducer.axes,
         "variances": reducer.variances,
         "depth_effect": reducer.depth_effect,
@@ -88,6 +99,7 @@ def _read_reducer(reducer: Group, n_features: int) -> Reducer:
         features=stored.counts("features", "chosen", below=n_features),
         scale=stored.numbers("scale", "chosen"),
         target=stored.number("target"),
+        levels=Levels(stored.numbers("levels", n_features), stored.numbers("factors", n_features, "factors")),
         low=stored.numbers("low", "chosen", infinite=True),
         high=stored.numbers("high", "chosen", infinite=True),
         is_sparse=stored.flag("is_sparse"),
@@ -96,6 +108,7 @@ def _read_reducer(reducer: Group, n_features: int) -> Reducer:
     return Reducer(
         normaliser=normaliser,
         mean=reducer.numbers("mean", n_chosen),
+        detection=reducer.numbers("detection", n_chosen),
         axes=reducer.numbers("axes", n_chosen, "components"),
         variances=reducer.numbers("variances", "components"),
         depth_effect=reducer.numbers("depth_effect", 2, "components"),
