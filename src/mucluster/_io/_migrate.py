@@ -41,6 +41,8 @@ def _from_version_1(record: Group) -> dict[str, object]:
         **model.fields,
         "modalities": modalities,
         "landmarks": {"points": _pool_in_joint_space(stored, len(pool_clusters)), "clusters": pool_clusters},
+        "profiled": np.zeros(0, object),
+        "profiles": {},
         "labels": model.counts("numbers", "clusters"),
         **_leaves_and_tests(record),
     }

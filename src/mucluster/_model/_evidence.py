@@ -17,8 +17,6 @@ from ._novelty import novelty
 _NEIGHBORS = 10  # Half the landmarks that the smallest cluster has.
 _UNFAMILIAR = 2  # Times the usual distance between neighbours. A cell this far away has its confidence halved.
 _STEEPNESS = 6  # A cell at the usual distance then keeps 98% of it.
-_NOVEL = 0.7  # Halves the confidence. Known types are at 0.1, or 0.3 in another batch, and other lineages above 2.
-_NOVELTY_STEEPNESS = 3  # The same, since this ratio is of squares.
 _PRIOR_MARGIN = 0.05  # Of the mean margin. A cell on a border has none, and gets the modalities' overall weights.
 
 
@@ -35,7 +33,7 @@ def mapping_confidence(placement: Placement, landmarks: Landmarks, backend: Back
     """Return the confidence of new cells, which also falls as they become unlike any fitted cell.
 
     Cells are compared in what they have measured. A stand-in's values would make any cell look familiar. Unless
-    `each_alone`, what neighbouring cells share beyond the reference's components counts too.
+    `each_alone`, the markers that a cell shares with its neighbours count too.
     """
     cells = placement.cells
     k = min(_NEIGHBORS, len(landmarks.points) - 1)
@@ -47,7 +45,7 @@ def mapping_confidence(placement: Placement, landmarks: Landmarks, backend: Back
         points = cells.joint[backend.index(rows)] @ part
         familiarity[rows], neighbors[rows] = _familiarity(points, backend.tensor(landmarks.points) @ part, k)
     if not each_alone:
-        familiarity /= 1 + (novelty(cells, backend) / _NOVEL) ** _NOVELTY_STEEPNESS
+        familiarity /= 1 + novelty(cells, landmarks.profiles, backend) ** _STEEPNESS
     return confidence(placement, landmarks.clusters[neighbors]) * familiarity
 
 

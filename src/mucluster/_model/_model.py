@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from .._math._sample import sample_by_group, sample_with_rare
 from .._space._joint import JointSpace
 from .._space._pool import POOL_SIZE, Pool
 from .._space._views import Views
+from ._profiles import Profiles
 
 _LANDMARKS_PER_CLUSTER = 20  # One list of neighbours, however rare the cluster.
 
@@ -27,6 +29,8 @@ class Landmarks:
     points: np.ndarray
     """In the joint space."""
     clusters: np.ndarray
+    profiles: Mapping[str, Profiles]
+    """By modality, for those of genes."""
 
 
 @dataclass(frozen=True)
@@ -64,13 +68,18 @@ class Model:
         chosen = _choose_landmarks(training, placement.clusters, backend)
         if cells.complete.all():  # No cell took values from the pool, so it can be one that covers every cluster.
             space = replace(space, pool=Pool.of_cells(cells.scores, cells.panels, chosen, backend))
+        profiles = {name: Profiles.fit(cells, m, chosen, backend) for m, name in enumerate(space.names)}
         model = cls(
             space=space,
             embedder=embedder,
             hierarchy=hierarchy,
             settings=settings,
             labels=rank_by_size(placement.clusters, hierarchy.n_clusters),
-            landmarks=Landmarks(host(cells.joint[backend.index(chosen)]), placement.clusters[chosen]),
+            landmarks=Landmarks(
+                host(cells.joint[backend.index(chosen)]),
+                placement.clusters[chosen],
+                {name: own for name, own in profiles.items() if own is not None},
+            ),
         )
         return model, placement
 

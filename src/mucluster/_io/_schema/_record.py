@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from typing import Literal, get_args
 
+import numpy as np
+
 from ..._model._model import Landmarks, Model
+from ..._model._profiles import Profiles
 from ..._screen._screening import Screening
 from ..._space._joint import JointSpace
 from ..._space._views import KINDS
@@ -43,6 +46,8 @@ def write_result(result: Result) -> dict[str, object]:
             **write_hierarchy(model.hierarchy),
             "labels": model.labels,
             "landmarks": {"points": model.landmarks.points, "clusters": model.landmarks.clusters},
+            "profiled": np.array(list(model.landmarks.profiles), dtype=object),
+            "profiles": {name: _write_profiles(own) for name, own in model.landmarks.profiles.items()},
         },
     }
     return to_plain(record)
@@ -71,6 +76,7 @@ def read_result(record: Group) -> Result:
         landmarks=Landmarks(
             points=landmarks.numbers("points", "landmarks", sum(space.widths)),
             clusters=landmarks.counts("clusters", "landmarks", below=n_clusters),
+            profiles=_read_profiles(stored_model, space),
         ),
     )
     left_out = record.group("left_out")
@@ -112,6 +118,31 @@ def write_mapping(key: str, batch_key: str | None, space: JointSpace, screening:
 def write_note(method: Literal["cut", "impute"], key: str) -> dict[str, object]:
     """Return the record of labels or a layer that were derived from the result `key`. It marks them as replaceable."""
     return {"format_version": FORMAT_VERSION, "method": method, "params": {"key": key}}
+
+
+def _write_profiles(profiles: Profiles) -> dict[str, object]:
+    return {
+        "centres": profiles.centres,
+        "sizes": profiles.sizes,
+        "means": profiles.means,
+        "variances": profiles.variances,
+    }
+
+
+def _read_profiles(model: Group, space: JointSpace) -> dict[str, Profiles]:
+    names = model.texts("profiled", "profiled")
+    stored = model.group("profiles")
+    profiles = {}
+    for fitted, width in zip(space.modalities, space.widths, strict=True):
+        if fitted.name in names:
+            own = stored.group(fitted.name, chosen=len(fitted.chosen_features))
+            profiles[fitted.name] = Profiles(
+                centres=own.numbers("centres", "regions", width),
+                sizes=own.counts("sizes", "regions"),
+                means=own.numbers("means", "regions", "chosen"),
+                variances=own.numbers("variances", "regions", "chosen"),
+            )
+    return profiles
 
 
 def _write_options(options: Options) -> dict[str, object]:
