@@ -1,13 +1,19 @@
 """Barcodes that carry little or nothing new."""
 
+from dataclasses import replace
+
+import mudata
 import numpy as np
 import pandas as pd
 import pytest
 from anndata import AnnData
 from scipy import sparse
-from support import dense, finds_types, join, simulated, thinned
+from support import dense, finds_types, join, simulated, thinned, views_of
 
 import mucluster as mc
+from mucluster._math._backend import Backend
+from mucluster._space._depth import DepthBias
+from mucluster._space._reduce import Reducer
 
 
 def rebuilt(mdata, matrices):
@@ -79,3 +85,25 @@ def test_cells_that_agree_by_chance_are_no_copies(fit, tool):
     mdata = simulated(1000, n_types=2, modalities=("adt",), n_features={"adt": 3}, depth={"adt": 20})
     fit(mdata)
     assert not mdata.uns[tool]["set_aside"]
+
+
+def test_shallow_cells_lie_where_their_type_does():
+    mdata = simulated(2000, modalities=("rna",), separation=2, depth={"rna": 1000})
+    is_shallow = np.arange(2000) % 2 == 0
+    data = rebuilt(mdata, {"rna": thinned(mdata["rna"].X, np.where(is_shallow, 0.1, 1))})
+    modality = views_of(data).modalities["rna"]
+    reducer = Reducer.fit(modality, Backend.create())[0]
+
+    def gap(reducer):
+        scores = pd.DataFrame(reducer.project(modality, Backend.create()))
+        means = scores.groupby([is_shallow, mdata.obs["cell_type"].to_numpy()]).mean()
+        return np.linalg.norm(means.loc[True] - means.loc[False])
+
+    assert gap(reducer) < 0.4 * gap(replace(reducer, depth_bias=DepthBias.none(30)))
+
+
+def test_no_cluster_is_about_depth(fit, real):
+    mdata = mudata.read_h5mu(real / "panel" / "pbmc10k_cite.h5mu")
+    is_shallow = np.arange(mdata.n_obs) % 2 == 0
+    data = rebuilt(mdata, {name: thinned(a.X, np.where(is_shallow, 0.1, 1)) for name, a in mdata.mod.items()})
+    assert mc.metrics.purity(is_shallow, fit(data).to_numpy()) < 0.56

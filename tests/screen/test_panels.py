@@ -7,7 +7,7 @@ from scipy import sparse
 from support import dense, finds_types, join, like, simulated, views_of
 
 import mucluster as mc
-from mucluster._space._depth import Levels
+from mucluster._space._levels import Levels
 
 CELLS = np.arange(600)
 PROTEINS = np.arange(14)

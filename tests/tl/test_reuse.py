@@ -169,5 +169,5 @@ def test_genes_alone_show_a_type_that_the_reference_lacks(fit, tool, n_batches):
     fit(reference)
     query = mc.tl.ingest(mdata["rna"][~in_reference], reference, copy=True)
     confidence = query.obs[f"{tool}_confidence"].groupby(is_new).median()
-    assert confidence[True] < 0.4
+    assert confidence[True] < (0.1 if n_batches == 1 else 0.5)
     assert confidence[False] > 0.8

@@ -80,6 +80,8 @@ def _modality(stored: Group, usage: Group) -> dict[str, object]:
             **reducer.fields,
             "normaliser": {**normaliser.fields, "levels": levels, "factors": factors},
             "detection": np.zeros(len(scale)),
+            "bias_knots": np.zeros(0),
+            "bias": no_rows[:, None],
             "sampled_rows": np.zeros(0, np.uint64),
         },
         "batches": no_batches | dict.fromkeys(("means", "centres", "shifts"), no_rows),

@@ -74,14 +74,13 @@ def _of_batch(
     # What all cells of several types have in common is a batch effect. In one type, it may as well be its markers.
     is_varied = float(cells.raw_scores[m][rows].var(0).sum()) > VARIED * reducer.variances.sum()
     is_batch = bool(is_varied or cells.was_moved[sample, m].any())
-    if profiles is None:
-        basis = np.linalg.qr(reducer.axes[has])[0]
-        ratios = _residual_lengths(values, reducer.mean[has], basis, _averaging(points), is_batch) / _NEW_RESIDUAL
-    else:
+    basis = np.linalg.qr(reducer.axes[has])[0]
+    ratios = _residual_lengths(values, reducer.mean[has], basis, _averaging(points), is_batch) / _NEW_RESIDUAL
+    if profiles is not None:
         averaging = _averaging(_own_coordinates(values, backend))
         contrasts = profiles.contrast(values, has, points.split(cells.widths, 1)[m], averaging, backend)
         usual = max(np.quantile(contrasts, _FAMILIAR) * is_batch, _CHANCE)
-        ratios = contrasts / usual / _NEW_CONTRAST
+        ratios = np.maximum(ratios, contrasts / usual / _NEW_CONTRAST)
     if len(sample) == len(own):
         return ratios
     return ratios[host(nearest(cells.joint[backend.index(own)], points, 1)[1][:, 0])]

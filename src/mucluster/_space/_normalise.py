@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from .._math._linear import Block, count_detected, dense, entries, per_entry, row_sums, with_entries
-from ._depth import Levels
 from ._encoding import Encoding
+from ._levels import Levels
 from ._views import Kind
 
 Transform = Literal["tfidf", "log-normalise", "clr", "log", "none"]

@@ -9,12 +9,23 @@ import numpy as np
 from scipy import sparse
 
 from .._math._backend import TINY, Backend, host
-from .._math._linear import Block, Operator, column_moments, count_detected, principal_axes, row_sums
+from .._math._linear import (
+    Block,
+    Operator,
+    column_moments,
+    count_detected,
+    per_entry,
+    principal_axes,
+    row_sums,
+    with_entries,
+)
+from .._math._sample import evenly
 from ._complete import read_completed
+from ._depth import DepthBias, Scored
 from ._encoding import Encoding
 from ._normalise import Normaliser
 from ._select import select_features
-from ._views import Kind, Modality
+from ._views import MIN_CELLS, Kind, Modality
 
 WIDEST_EMBEDDING = 128
 """A dense table of up to this many columns is taken for components or topics, and is not reduced again."""
@@ -31,6 +42,12 @@ _SAMPLE_ENTRIES = 20_000_000
 _SMALLEST_SAMPLE = 5000
 _LARGEST_SAMPLE = 20_000
 
+# The cells that are thinned to measure the bias of depth: some tens for each coefficient.
+_THINNED_ENTRIES = 2_000_000
+_FEWEST_THINNED = 1000
+_MOST_THINNED = 3000
+_THINNEST = 0.1  # Of a cell's reads: the range of depths that counts as cells.
+
 
 @dataclass(frozen=True)
 class Reducer:
@@ -45,6 +62,8 @@ class Reducer:
     variances: np.ndarray
     depth_effect: np.ndarray
     """2 x components: the intercept and slope of each score on log depth. Zero except for ATAC."""
+    depth_bias: DepthBias
+    """None except for genes."""
     needs_unit_length: bool
     """Whether the length of a cell's scores mostly tells its depth, as it does for sparse counts."""
     sampled_rows: np.ndarray
@@ -67,8 +86,11 @@ class Reducer:
             )
         features, depth = normaliser(sample)
         detection = count_detected(sample)[normaliser.features] / len(cells)
-        del sample
+        n_thinned = int(np.clip(_THINNED_ENTRIES / modality.entries_per_cell, _FEWEST_THINNED, _MOST_THINNED))
+        sample = sample[evenly(len(cells), n_thinned)]
         reducer = _fit_axes(normaliser, features, detection, modality.kind, backend)
+        if normaliser.transform == "log-normalise" and modality.encoding.form != "linear":
+            reducer = replace(reducer, depth_bias=_measure_bias(reducer, sparse.csr_matrix(sample), backend))
         if normaliser.transform == "tfidf":
             # LSI's depth component is rarely pure, so depth is regressed out of all the components.
             design = np.column_stack([np.ones(len(depth)), np.log1p(depth)])
@@ -104,7 +126,7 @@ class Reducer:
         scores = scores - intercept - np.log1p(depth)[:, None] * slope
         if len(self.sampled_rows):
             self._discount_sampled(features, scores)
-        return scores
+        return self.depth_bias.remove(scores, depth)
 
     def restricted(self, available: np.ndarray) -> Reducer:
         """Adapt to a matrix that has only the `available` ones of the columns that this was fitted on."""
@@ -170,6 +192,30 @@ def _teaching_cells(modality: Modality) -> np.ndarray:
     return np.sort(modality.cells)
 
 
+def _measure_bias(reducer: Reducer, counts: sparse.csr_matrix, backend: Backend) -> DepthBias:
+    """Drop a different share of each cell's reads, and see how its scores change."""
+    chosen = reducer.normaliser.features
+    others = np.ones(counts.shape[1], np.float32)
+    others[chosen] = 0
+    # The genes that were not chosen count only in a cell's total, so one column holds them all.
+    counts = sparse.hstack([counts[:, chosen], sparse.csr_matrix(counts @ others[:, None])], "csr")
+    normaliser = replace(reducer.normaliser, features=np.arange(len(chosen)))
+    counts.sort_indices()
+    rng = backend.rng.spawn(1)[0]  # How many numbers are drawn depends on the counts. Later draws must not.
+    shares = _THINNEST ** rng.random(counts.shape[0])
+    reads = rng.binomial(np.rint(counts.data).astype(np.int64), per_entry(counts, shares))
+    thinned = with_entries(counts, reads.astype(np.float32)).copy()
+    thinned.eliminate_zeros()
+    has_reads = thinned.getnnz(1) > 0
+    if has_reads.sum() < MIN_CELLS:
+        return reducer.depth_bias
+    scored = []
+    for block in (counts, thinned):
+        features, depths = normaliser(block[has_reads])
+        scored.append(Scored(reducer.scores(features, depths, backend), depths))
+    return DepthBias.fit(*scored)
+
+
 def _project_block(reducer: Reducer, encoding: Encoding, backend: Backend, block: Block) -> np.ndarray:
     features, depth = reducer.normaliser(encoding.decode(block))
     return reducer.scores(features, depth, backend)
@@ -191,6 +237,7 @@ def _fit_axes(normaliser: Normaliser, features: Block, detection: np.ndarray, ki
         axes=axes,
         variances=variances.astype(np.float32),
         depth_effect=np.zeros((2, axes.shape[1]), np.float32),
+        depth_bias=DepthBias.none(axes.shape[1]),
         needs_unit_length=follows_depth and axes.shape[1] >= _FEWEST_FOR_UNIT_LENGTH,
         sampled_rows=np.zeros(0, np.uint64),
     )

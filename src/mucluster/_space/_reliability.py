@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+import math
+
+import numpy as np
 import torch
+from diptest import dipstat
 from torch.nn.functional import embedding_bag
 
+from .._math._backend import Backend, host
 from .._math._neighbors import nearest
 
 _FOLDS = 4  # Three quarters of the components still find nearly the same neighbours.
 _PREDICTORS = 15  # scanpy's default number of neighbours.
+_CLEAR_DIP = 0.7  # dip * sqrt(n) that a flat distribution exceeds about once in a thousand samples.
+
+RELIABILITY_OF_MODES = 0.5
+"""Two humps that make a clear dip hold at least half the variance between them."""
 
 
 def reliability(points: torch.Tensor) -> torch.Tensor:
@@ -32,3 +41,11 @@ def predictability(target: torch.Tensor, rest: torch.Tensor) -> torch.Tensor:
     predicted = embedding_bag(neighbors, target, mode="sum", per_sample_weights=is_other.float())
     correlation = torch.cosine_similarity(predicted - predicted.mean(0), target, dim=0)
     return correlation.clamp(min=0).square()
+
+
+def has_modes(sample: torch.Tensor, continuous: np.ndarray, backend: Backend) -> torch.Tensor:
+    """Tell which columns clearly have several modes, apart from those that are discrete by nature."""
+    columns = np.sort(host(sample).T.astype(float))
+    dips = np.array([dipstat(column, sort_x=False) for column in columns])
+    is_clear = dips * math.sqrt(len(sample)) > _CLEAR_DIP
+    return backend.index(is_clear & continuous).bool()

@@ -8,21 +8,18 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from diptest import dipstat
 from torch.nn.functional import normalize
 
 from .._math._backend import TINY, Backend, host
 from .._math._neighbors import nearest
 from .._math._sample import sample_with_rare
 from ._reduce import Reducer
-from ._reliability import predictability, reliability
+from ._reliability import RELIABILITY_OF_MODES, has_modes, predictability, reliability
 
 _SAMPLE = 2000  # The squared correlation of pure noise is then about 0.001.
 _RARE_SEARCH = 200_000  # The most cells among which rare groups are looked for.
 _WIDEST = 50  # Columns of one modality in the joint space; scanpy's default number of components.
 
-_CLEAR_DIP = 0.7  # dip * sqrt(n) that a flat distribution exceeds about once in a thousand samples.
-_RELIABILITY_OF_MODES = 0.5  # Two humps that make a clear dip hold at least half the variance between them.
 _UNPREDICTED = 0.1  # A squared correlation.
 
 # The two exponents were chosen on the labelled sets of the benchmarks. The floors keep a scale above zero.
@@ -81,8 +78,8 @@ def fit_weightings(
     indispensable = np.zeros(len(samples), bool)
     for m, sample in enumerate(samples):
         # Modes are structure even if nothing predicts them. If no other modality does, only this one sees those types.
-        modes = _has_modes(sample, reducers[m].continuous, backend)
-        reliable = torch.maximum(reliabilities[m], _RELIABILITY_OF_MODES * modes.float())
+        modes = has_modes(sample, reducers[m].continuous, backend)
+        reliable = torch.maximum(reliabilities[m], RELIABILITY_OF_MODES * modes.float())
         others = even[:m] + even[m + 1 :]
         if others and modes.any():
             indispensable[m] = bool(predictability(sample[:, modes], torch.cat(others, 1)).min() < _UNPREDICTED)
@@ -134,11 +131,3 @@ def _local_scale(points: torch.Tensor) -> float:
     distance *= max(1, _FEW_DIMENSIONS / points.shape[1])
     spread = float(points.var(0).sum().sqrt())
     return max(distance, _LEAST_SCALE * spread, TINY)
-
-
-def _has_modes(sample: torch.Tensor, continuous: np.ndarray, backend: Backend) -> torch.Tensor:
-    """Tell which columns clearly have several modes, apart from those that are discrete by nature."""
-    columns = np.sort(host(sample).T.astype(float))
-    dips = np.array([dipstat(column, sort_x=False) for column in columns])
-    is_clear = dips * math.sqrt(len(sample)) > _CLEAR_DIP
-    return backend.index(is_clear & continuous).bool()

@@ -8,9 +8,10 @@ from typing import get_args
 import numpy as np
 
 from ..._space._batch import Batch, Correction
-from ..._space._depth import Levels
+from ..._space._depth import DepthBias
 from ..._space._fitted import FittedModality
 from ..._space._joint import JointSpace
+from ..._space._levels import Levels
 from ..._space._normalise import Normaliser, Transform
 from ..._space._panels import Panels
 from ..._space._pool import Pool
@@ -87,6 +88,8 @@ def _write_reducer(reducer: Reducer) -> dict[str, object]:
         "axes": reducer.axes,
         "variances": reducer.variances,
         "depth_effect": reducer.depth_effect,
+        "bias_knots": reducer.depth_bias.knots,
+        "bias": reducer.depth_bias.coefficients,
         "needs_unit_length": reducer.needs_unit_length,
         "sampled_rows": reducer.sampled_rows,
     }
@@ -112,6 +115,9 @@ def _read_reducer(reducer: Group, n_features: int) -> Reducer:
         axes=reducer.numbers("axes", n_chosen, "components"),
         variances=reducer.numbers("variances", "components"),
         depth_effect=reducer.numbers("depth_effect", 2, "components"),
+        depth_bias=DepthBias(
+            reducer.numbers("bias_knots", "knots"), reducer.numbers("bias", "knots", "terms", "components")
+        ),
         needs_unit_length=reducer.flag("needs_unit_length"),
         sampled_rows=reducer.hashes("sampled_rows", "sampled"),
     )
