@@ -8,20 +8,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from support import views_of
+from support import simulated, views_of
 
 from mucluster._cluster._classify import Classifier
 from mucluster._cluster._embedder import Refinement
 from mucluster._cluster._graph import build_graph
 from mucluster._cluster._hierarchy import Hierarchy
 from mucluster._cluster._leaves import move_cells
-from mucluster._cluster._pairs import PairScores
-from mucluster._cluster._scores import Cluster, dip_p_value, project, valley
+from mucluster._cluster._pairs import Measurements, PairScores
+from mucluster._cluster._scores import Cluster, dip_p_value, discriminant, project, valley
 from mucluster._cluster._search import Search
 from mucluster._cluster._settings import HierarchySettings
+from mucluster._cluster._split import overlap_evidence, valley_evidence
 from mucluster._cluster._tree import split_until
 from mucluster._math._backend import host
 from mucluster._space._joint import JointSpace
+from mucluster._space._noise import counting_noise
 from mucluster.metrics import ari
 
 
@@ -47,8 +49,37 @@ def test_the_discriminant_is_scikit_learns_shrunk_one():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(400, 5)) @ rng.normal(size=(5, 5)) + np.repeat([0, 2], 200)[:, None]
     model = LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.3 + 5 / 400).fit(x, np.repeat([0, 1], 200))
-    ours = np.concatenate(project(Cluster(x[:200]), Cluster(x[200:]), "evidence"))
-    np.testing.assert_allclose(ours, x @ model.coef_[0] / np.linalg.norm(model.coef_), atol=1e-6)
+    expected = model.coef_[0] / (model.coef_[0] @ (model.means_[1] - model.means_[0]))
+    np.testing.assert_allclose(discriminant(Cluster(x[:200]), Cluster(x[200:])), expected, atol=1e-6)
+
+
+def test_no_valley_opens_between_random_halves_of_many_columns():
+    rng = np.random.default_rng(0)
+    pairs = [[Cluster(rng.normal(size=(20, 100))) for _ in range(2)] for _ in range(100)]
+    assert np.mean([valley_evidence(a, b) > 0 for a, b in pairs]) <= 0.05
+    seen = [valley(a.points @ discriminant(a, b), b.points @ discriminant(a, b)) for a, b in pairs]
+    assert np.mean([depth > 2 * error for depth, error in seen]) > 0.5
+
+
+def test_counting_noise_is_that_between_two_draws_of_the_same_cells(backend):
+    rng = np.random.default_rng(0)
+    rates = rng.lognormal(4, 1, (3, 12))[rng.integers(3, size=1000)] * rng.lognormal(0, 0.3, (1000, 12))
+    draws = [views_of(AnnData(rng.poisson(rates).astype("f4"))) for _ in range(2)]
+    space, cells = JointSpace.fit(draws[0], backend)
+    expected = float((cells.joint - space.transform(draws[1], backend).joint).square().mean()) / 2
+    assert np.square(counting_noise(cells, np.arange(1000), backend)).mean() == pytest.approx(expected, rel=0.15)
+
+
+def test_overlap_that_is_counting_noise_is_forgiven():
+    assert overlap_evidence(0.05, noise=0) == pytest.approx(0)
+    assert overlap_evidence(0.1, noise=0) < 0 < overlap_evidence(0.1, noise=0.8)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("n_cells", [60, 150, 400, 1500])
+def test_one_population_is_seldom_split(fit, n_cells):
+    n_split = sum(fit(simulated(n_cells, n_types=1, rng=seed)).nunique() > 1 for seed in range(20))
+    assert n_split <= 1
 
 
 @pytest.mark.parametrize("shape", [stats.norm(), stats.uniform(), stats.gamma(2)])
@@ -140,13 +171,12 @@ def test_scores_after_joining_equal_those_of_the_joined_partition(backend, rule)
     points = host(cells.joint)
     graph = build_graph(cells.joint, 20, backend).connectivities
     assert abs(graph - graph.T).max() == 0
-    pairs = PairScores(
-        points, graph, np.where(np.arange(900) < 500, truth, truth + 1) + (np.arange(900) < 250), np.full(4, -1), rule
-    )
+    measurements = Measurements(np.arange(900), np.random.default_rng(0).normal(0, 0.1, points.shape), [])
+    finer = np.where(np.arange(900) < 500, truth, truth + 1) + (np.arange(900) < 250)
+    pairs = PairScores(points, graph, finer, np.full(4, -1), rule, measurements)
     pairs.join(0, 1)
-    np.testing.assert_allclose(
-        pairs.matrix(), PairScores(points, graph, truth, np.full(3, -1), rule).matrix(), atol=1e-4
-    )
+    expected = PairScores(points, graph, truth, np.full(3, -1), rule, measurements)
+    np.testing.assert_allclose(pairs.matrix(), expected.matrix(), atol=1e-4)
 
 
 def test_no_move_empties_a_leaf():

@@ -54,7 +54,8 @@ def test_dip_draws_the_test_that_kept_a_pair_apart(fit, tool, rule, threshold):
         ax = mc.pl.dip(mdata, a, b, show=False)
         plt.close(ax.figure)
         heights = np.array([[bar.get_height() for bar in side] for side in ax.containers])
-        np.testing.assert_allclose(heights.sum(1), labels.value_counts()[[a, b]], rtol=0.1)
+        # The classifier moves some cells of overlapping clusters after the last test.
+        np.testing.assert_allclose(heights.sum(1), labels.value_counts()[[a, b]], rtol=0.2)
         assert np.diff(heights @ np.arange(heights.shape[1]) / heights.sum(1)) > 0
         scores += [float(score) for score in re.findall(rf"= ([\d.]+), below the {threshold}", ax.get_title())]
     # The best of the pairs that were kept apart is the tree's next merge.

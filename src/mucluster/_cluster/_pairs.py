@@ -12,13 +12,14 @@ from scipy.special import expit
 
 from .._math._backend import TINY
 from .._math._linear import indicator
-from ._scores import Cluster, are_remote, dip_p_value, project, separation, valley_margin
+from ._scores import Cluster, are_remote, dip_p_value, project
 from ._settings import MergeRule
+from ._split import LARGEST_OVERLAP, crowding, noise_share, overlap_evidence, valley_evidence
 
 N_BINS = 40
 """Of the histogram that is kept of each test."""
 
-_TOUCHING = 0.003  # A normalised cut. At a twentieth of the neutral one, the graph alone speaks for two types.
+_TOUCHING = 0.003  # A normalised cut. At a sixteenth of what types may have, the graph alone speaks for two types.
 _FEWEST_MEASURED = 5  # As in the smallest micro-cluster.
 _CONFLICT = 3  # Scores lie between -1 and 1, so a pair with this taken off comes after all others.
 
@@ -34,6 +35,18 @@ class PairTest:
     """The ends of the histogram, on the line between the clusters."""
     counts: np.ndarray
     """2 x bins: the tested cells of `a` and of `b`."""
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """How well the cells were measured."""
+
+    noise_cells: np.ndarray
+    """A sample of the cells."""
+    noise: np.ndarray
+    """A draw of the counting noise in each of their points."""
+    own_values: Sequence[tuple[np.ndarray, np.ndarray]]
+    """If some cells have stand-ins: sets of cells, with points that rest only on what those have measured."""
 
 
 def histogram(left: np.ndarray, right: np.ndarray) -> tuple[tuple[float, float], np.ndarray]:
@@ -59,8 +72,8 @@ class PairScores:
         For each cluster, a class that the user gave it, or -1. Clusters of different classes are joined last.
     rule
         How pairs are scored.
-    own_values
-        If some cells have stand-ins: sets of cells, with points that rest only on what those have measured.
+    measurements
+        What else the evidence rule needs of the cells.
     """
 
     def __init__(
@@ -70,18 +83,18 @@ class PairScores:
         labels: np.ndarray,
         classes: np.ndarray,
         rule: MergeRule,
-        own_values: Sequence[tuple[np.ndarray, np.ndarray]] = (),
+        measurements: Measurements,
     ) -> None:
         n_clusters = len(classes)
         member = indicator(labels, n_clusters)
         self._rule = rule
         self._classes = classes.copy()
         self._labels = labels.copy()
-        self._own_values = own_values
+        self._points = points
+        self._measurements = measurements
         self._clusters = {label: Cluster(points[labels == label]) for label in range(n_clusters)}
         self._edges = (member.T @ (graph @ member)).toarray().astype(np.float64)
         self._volumes = self._edges.sum(1) + TINY
-        self._total_volume = self._volumes.sum()
         self._scores = np.full((n_clusters, n_clusters), -np.inf)
         for a, b in combinations(self._clusters, 2):
             self._update(a, b)
@@ -93,9 +106,9 @@ class PairScores:
 
     def join(self, a: int, b: int) -> None:
         """Let cluster `b` join `a`."""
-        points = np.concatenate([self._clusters[a].points, self._clusters.pop(b).points])
-        self._clusters[a] = Cluster(points)
         self._labels[self._labels == b] = a
+        self._clusters[a] = Cluster(self._points[self._labels == a])
+        del self._clusters[b]
         self._classes[a] = max(self._classes[a], self._classes[b])
         self._volumes[a] += self._volumes[b]
         self._edges[a] += self._edges[b]
@@ -132,24 +145,37 @@ class PairScores:
         if self._is_remote(a, b):  # Below every tested pair, and ordered by distance.
             distance = float(np.linalg.norm(self._clusters[a].mean - self._clusters[b].mean))
             return 1 / (1 + distance) - 1
-        left, right = project(self._clusters[a], self._clusters[b], self._rule)
         if self._rule == "dip":
-            return dip_p_value(left, right)
-        share = (self._volumes[a] + self._volumes[b]) / self._total_volume
-        evidence = separation(left, right, self._cut(a, b), share)
-        return float(expit(-min(evidence, self._measured_valley(a, b))))
+            return dip_p_value(*project(self._clusters[a], self._clusters[b], "dip"))
+        return float(expit(-self._evidence(a, b)))
 
-    def _measured_valley(self, a: int, b: int) -> float:
-        """Return how clear the valley is in any values that cells have measured.
+    def _evidence(self, a: int, b: int) -> float:
+        """Return the weaker of the two kinds of evidence for a split. It is positive if the pair passes both."""
+        overlap = self._cut(a, b) / crowding(len(self._labels))
+        if overlap < LARGEST_OVERLAP:
+            noise = noise_share(self._clusters[a], self._clusters[b], (self._noise_of(a), self._noise_of(b)))
+            evidence = overlap_evidence(overlap, noise)
+            if evidence > 0:
+                evidence = min(evidence, self._valley(a, b))
+            if evidence > 0:
+                return evidence
+        # Pairs that fail merge in the order of their overlap, so that pieces of a type join before any bridge does.
+        return min(overlap_evidence(overlap, 0), -overlap)
+
+    def _noise_of(self, label: int) -> np.ndarray:
+        return self._measurements.noise[self._labels[self._measurements.noise_cells] == label]
+
+    def _valley(self, a: int, b: int) -> float:
+        """Return the evidence for a valley, which must also show in some values that cells have measured themselves.
 
         Cells that share stand-ins are alike in what they borrowed, which makes valleys where there are none.
         """
-        found = []
-        for has, points in self._own_values:
+        measured = []
+        for has, points in self._measurements.own_values:
             sides = [Cluster(points[has & (self._labels == label)]) for label in (a, b)]
             if min(map(len, sides)) >= _FEWEST_MEASURED:
-                found.append(valley_margin(*project(sides[0], sides[1], "evidence")))
-        return max(found, default=np.inf)
+                measured.append(valley_evidence(*sides))
+        return min(valley_evidence(self._clusters[a], self._clusters[b]), max(measured, default=np.inf))
 
     def _cut(self, a: int, b: int) -> float:
         return float(self._edges[a, b] / self._volumes[a] + self._edges[a, b] / self._volumes[b])

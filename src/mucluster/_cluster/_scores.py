@@ -1,4 +1,4 @@
-"""How likely two clusters are to be one population."""
+"""Measure the gap between two clusters: a line through them, and the dip and the valley along it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from diptest import dipstat, diptest
+from diptest import diptest
 from scipy.linalg.lapack import dposv
 
 from .._math._backend import TINY
@@ -15,7 +15,8 @@ from ._settings import MergeRule
 
 _SCATTER_SAMPLE = 1000  # Estimates a variance to within 5%.
 _REMOTE = 2.5  # Standard deviations of each cluster. Under 1% of a Gaussian lies further out on one side.
-_SHRINKAGE = 0.3  # The direction is found on the cells that it is tested on, so it must not fit them too well.
+_SHRINKAGE = 0.3  # Towards a sphere. Micro-clusters are cut out of their types, which distorts their shapes.
+_FOLDS = 3  # Two thirds of the cells find nearly the direction that all do.
 
 # From the authors' code of scUNC.
 _UNEQUAL = 3
@@ -30,22 +31,6 @@ _BINS = 200
 _BIN_CENTRES = (np.arange(_BINS) + 0.5) / _BINS * (1 + 2 * _MARGIN) - _MARGIN
 _KERNEL = np.exp(-0.5 * ((_BIN_CENTRES - _STEPS[:, None]) / _BANDWIDTH) ** 2)
 _PSEUDOCOUNT = 0.5  # Jeffreys' prior for a count, which keeps an empty valley finite.
-
-# The evidence is a weighted sum. Each term is 0 at its neutral value. All were chosen on the benchmarks' labelled sets.
-_NEUTRAL_CUT = 0.07
-_NEUTRAL_DIP = 0.5
-_NEUTRAL_DEPTH = 0.6
-_NEUTRAL_SHARE = 0.135
-_NEUTRAL_SIZE = 150
-_DIP_WEIGHT = 0.5
-_DEPTH_WEIGHT = 0.5
-_SHARE_WEIGHT = 0.375
-_SIZE_WEIGHT = 0.15
-# Bounds that keep one term from deciding alone.
-_SMALLEST_CUT = 1e-4
-_SMALLEST_DIP = 0.1
-_DEPTH_RANGE = (-1, 4)
-_CLEAR_VALLEY = 2  # Standard errors.
 
 
 @dataclass(frozen=True)
@@ -73,6 +58,12 @@ class Cluster:
         centred = self.points[:: len(self) // _SCATTER_SAMPLE + 1] - self.mean
         return (centred.T @ centred).astype(np.float64) * (len(self) / len(centred))
 
+    @cached_property
+    def folds(self) -> list[tuple[np.ndarray, Cluster]]:
+        """For each fold, its points, and the cluster without them."""
+        folds = np.arange(len(self)) % _FOLDS
+        return [(self.points[folds == fold], Cluster(self.points[folds != fold])) for fold in range(_FOLDS)]
+
 
 def central_points(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Return the point that is nearest each cluster's mean."""
@@ -87,23 +78,39 @@ def are_remote(a: Cluster, b: Cluster) -> bool:
     return bool(gap @ gap > _REMOTE * (spread_a + spread_b))
 
 
+def discriminant(a: Cluster, b: Cluster) -> np.ndarray:
+    """Return Fisher's direction, with the covariance shrunk towards a sphere, the more so the fewer the points.
+
+    It is scaled so that the means are 1 apart.
+    """
+    n_points = len(a) + len(b)
+    n_columns = len(a.mean)
+    covariance = (a.scatter + b.scatter) / n_points
+    shrinkage = min(1, _SHRINKAGE + n_columns / n_points)
+    sphere = np.eye(n_columns) * (np.trace(covariance) / n_columns + TINY)
+    gap = b.mean - a.mean
+    direction = dposv((1 - shrinkage) * covariance + shrinkage * sphere, gap)[1]
+    return (direction / (direction @ gap + TINY)).astype(a.points.dtype)
+
+
 def project(a: Cluster, b: Cluster, rule: MergeRule) -> tuple[np.ndarray, np.ndarray]:
     """Project two clusters on one line, with `a` on the left.
 
-    The ``"dip"`` rule uses the line through the centres. The ``"evidence"`` rule uses Fisher's discriminant, with the
-    covariance shrunk towards a sphere, the more so the fewer the points.
+    The ``"dip"`` rule uses the line through the centres. The ``"evidence"`` rule uses the discriminant, found for each
+    point without it. Among many columns, a direction that has seen the points opens a valley in any population.
     """
     if rule == "dip":
         direction = b.centre - a.centre
-    else:
-        n_points = len(a) + len(b)
-        n_columns = len(a.mean)
-        covariance = (a.scatter + b.scatter) / n_points
-        shrinkage = min(1, _SHRINKAGE + n_columns / n_points)
-        sphere = np.eye(n_columns) * (np.trace(covariance) / n_columns + TINY)
-        direction = dposv((1 - shrinkage) * covariance + shrinkage * sphere, b.mean - a.mean)[1]
-    direction = (direction / (np.linalg.norm(direction) + TINY)).astype(a.points.dtype)
-    return np.einsum("ij,j->i", a.points, direction), np.einsum("ij,j->i", b.points, direction)
+        direction = direction / (np.linalg.norm(direction) + TINY)
+        return np.einsum("ij,j->i", a.points, direction), np.einsum("ij,j->i", b.points, direction)
+    left = []
+    right = []
+    for (own_a, rest_a), (own_b, rest_b) in zip(a.folds, b.folds, strict=True):
+        direction = discriminant(rest_a, rest_b)
+        start = rest_a.mean @ direction
+        left.append(np.einsum("ij,j->i", own_a, direction) - start)
+        right.append(np.einsum("ij,j->i", own_b, direction) - start)
+    return np.concatenate(left), np.concatenate(right)
 
 
 def dip_p_value(left: np.ndarray, right: np.ndarray) -> float:
@@ -133,43 +140,6 @@ def valley(left: np.ndarray, right: np.ndarray) -> tuple[float, float]:
     error = np.sqrt(variance)[_INNER_STEPS]
     deepest = (depth - error).argmax()
     return float(depth[deepest]), float(error[deepest])
-
-
-def valley_margin(left: np.ndarray, right: np.ndarray) -> float:
-    """Return by how many standard errors the valley is deeper than it must be to count."""
-    depth, error = valley(left, right)
-    return depth / error - _CLEAR_VALLEY
-
-
-def separation(left: np.ndarray, right: np.ndarray, cut: float, share: float) -> float:
-    """Add up the evidence that two clusters are two types. It is positive if they are.
-
-    No measure is enough alone. The dip misses small and overlapping types, and the graph splits any large, smooth
-    population. So they are summed, and a pair without a clear valley is one population whatever the sum.
-
-    Parameters
-    ----------
-    left, right
-        The clusters, projected.
-    cut
-        Their normalised cut: the weight of the edges between them, as a share of each one's edges, summed.
-    share
-        Their share of all the edges.
-    """
-    depth, error = valley(left, right)
-    lowest, highest = _DEPTH_RANGE
-    sure_depth = min(max(depth - error, lowest), highest)
-    evidence = math.log(_NEUTRAL_CUT / max(cut, _SMALLEST_CUT))
-    evidence += _DIP_WEIGHT * math.log(max(_dip_size(left, right), _SMALLEST_DIP) / _NEUTRAL_DIP)
-    evidence += _DEPTH_WEIGHT * (sure_depth - _NEUTRAL_DEPTH)
-    evidence += _SHARE_WEIGHT * math.log(share / _NEUTRAL_SHARE)
-    evidence += _SIZE_WEIGHT * math.log(min(len(left), len(right)) / _NEUTRAL_SIZE)
-    return min(evidence, depth / error - _CLEAR_VALLEY)
-
-
-def _dip_size(left: np.ndarray, right: np.ndarray) -> float:
-    """Return the largest ``dip * sqrt(n)``. About 0.53 is p = 0.05, and it keeps growing where p has reached 0."""
-    return max(dipstat(sample, sort_x=False) * math.sqrt(len(sample)) for sample in _dip_samples(left, right))
 
 
 def _dip_samples(left: np.ndarray, right: np.ndarray) -> list[np.ndarray]:

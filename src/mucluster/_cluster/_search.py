@@ -9,15 +9,19 @@ from scipy import sparse
 
 from .._math._backend import Backend, host
 from .._math._linear import indicator
+from .._math._sample import sample_by_group
 from .._space._cells import JointCells
+from .._space._noise import counting_noise
 from ._classes import leaf_classes, split_by_class
 from ._classify import Classifier
 from ._embedder import Clusters, Embedder
 from ._graph import absorb_small, build_graph, micro_clusters
 from ._leaves import move_cells
-from ._pairs import PairScores
+from ._pairs import Measurements, PairScores
 from ._settings import HierarchySettings
 from ._tree import Tree, split_until
+
+_NOISE_SAMPLE = 40  # Cells of each micro-cluster. Those of a pair give the variance of the noise to a sixth.
 
 
 class Search:
@@ -32,7 +36,6 @@ class Search:
         backend: Backend,
     ) -> None:
         self._joint = host(cells.joint)
-        self._own_values = cells.own_values()
         self._embedder = embedder
         self._settings = settings
         self._backend = backend
@@ -48,6 +51,8 @@ class Search:
         classes = np.full(len(cells), -1) if cells.views.classes is None else cells.views.classes
         self.leaves = split_by_class(points, leaves, classes)
         self._leaf_classes = leaf_classes(self.leaves, classes)
+        sample = sample_by_group(self.leaves, _NOISE_SAMPLE if settings.merge_rule == "evidence" else 0, backend)
+        self._measurements = Measurements(sample, counting_noise(cells, sample, backend), cells.own_values())
         self.tree = Tree.unmerged(len(self._leaf_classes))
         self._score_pairs()
 
@@ -118,5 +123,5 @@ class Search:
         points = self._joint if rule == "evidence" else host(self.points)
         classes = np.full(self.tree.n_roots, -1)
         np.maximum.at(classes, self.leaf_labels, self._leaf_classes)
-        self.pairs = PairScores(points, self._graph, self.labels, classes, rule, self._own_values)
+        self.pairs = PairScores(points, self._graph, self.labels, classes, rule, self._measurements)
         self._first_leaves = self.tree.roots

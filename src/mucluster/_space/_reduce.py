@@ -14,10 +14,8 @@ from .._math._linear import (
     Operator,
     column_moments,
     count_detected,
-    per_entry,
     principal_axes,
     row_sums,
-    with_entries,
 )
 from .._math._sample import evenly
 from ._complete import read_completed
@@ -25,6 +23,7 @@ from ._depth import DepthBias, Scored
 from ._encoding import Encoding
 from ._normalise import Normaliser
 from ._select import select_features
+from ._thin import can_be_thinned, compact, thin
 from ._views import MIN_CELLS, Kind, Modality
 
 WIDEST_EMBEDDING = 128
@@ -89,8 +88,8 @@ class Reducer:
         n_thinned = int(np.clip(_THINNED_ENTRIES / modality.entries_per_cell, _FEWEST_THINNED, _MOST_THINNED))
         sample = sample[evenly(len(cells), n_thinned)]
         reducer = _fit_axes(normaliser, features, detection, modality.kind, backend)
-        if normaliser.transform == "log-normalise" and modality.encoding.form != "linear":
-            reducer = replace(reducer, depth_bias=_measure_bias(reducer, sparse.csr_matrix(sample), backend))
+        if normaliser.transform == "log-normalise" and can_be_thinned(normaliser, modality.encoding):
+            reducer = replace(reducer, depth_bias=_measure_bias(reducer, sample, backend))
         if normaliser.transform == "tfidf":
             # LSI's depth component is rarely pure, so depth is regressed out of all the components.
             design = np.column_stack([np.ones(len(depth)), np.log1p(depth)])
@@ -103,6 +102,11 @@ class Reducer:
         if not isinstance(features, np.ndarray):
             reducer = replace(reducer, sampled_rows=np.sort(reducer._hash_rows(features)))
         return reducer, None
+
+    @property
+    def is_table(self) -> bool:
+        """Whether the values are measurements in mixed units. Scaled genes have factors too, and also unit length."""
+        return _is_scaled_by_column(self.normaliser) and not self.needs_unit_length
 
     @property
     def continuous(self) -> np.ndarray:
@@ -185,6 +189,10 @@ class Reducer:
         return np.einsum("i,ij->j", self.mean, self.axes)
 
 
+def _is_scaled_by_column(normaliser: Normaliser) -> bool:
+    return normaliser.transform == "none" and bool(np.ptp(normaliser.scale))
+
+
 def _teaching_cells(modality: Modality) -> np.ndarray:
     """Return the cells that have every feature if they are a fair share, since only they show how all go together."""
     if modality.panels is not None and modality.panels.complete.mean() >= _FAIR_SHARE:
@@ -192,20 +200,10 @@ def _teaching_cells(modality: Modality) -> np.ndarray:
     return np.sort(modality.cells)
 
 
-def _measure_bias(reducer: Reducer, counts: sparse.csr_matrix, backend: Backend) -> DepthBias:
+def _measure_bias(reducer: Reducer, sample: Block, backend: Backend) -> DepthBias:
     """Drop a different share of each cell's reads, and see how its scores change."""
-    chosen = reducer.normaliser.features
-    others = np.ones(counts.shape[1], np.float32)
-    others[chosen] = 0
-    # The genes that were not chosen count only in a cell's total, so one column holds them all.
-    counts = sparse.hstack([counts[:, chosen], sparse.csr_matrix(counts @ others[:, None])], "csr")
-    normaliser = replace(reducer.normaliser, features=np.arange(len(chosen)))
-    counts.sort_indices()
-    rng = backend.rng.spawn(1)[0]  # How many numbers are drawn depends on the counts. Later draws must not.
-    shares = _THINNEST ** rng.random(counts.shape[0])
-    reads = rng.binomial(np.rint(counts.data).astype(np.int64), per_entry(counts, shares))
-    thinned = with_entries(counts, reads.astype(np.float32)).copy()
-    thinned.eliminate_zeros()
+    normaliser, counts = compact(reducer.normaliser, sample)
+    thinned = thin(counts, _THINNEST ** backend.rng.random(counts.shape[0]), backend)
     has_reads = thinned.getnnz(1) > 0
     if has_reads.sum() < MIN_CELLS:
         return reducer.depth_bias
@@ -224,7 +222,7 @@ def _project_block(reducer: Reducer, encoding: Encoding, backend: Backend, block
 def _fit_axes(normaliser: Normaliser, features: Block, detection: np.ndarray, kind: Kind, backend: Backend) -> Reducer:
     n_cells, n_features = features.shape
     mean, variances = column_moments(features)
-    if kind == "generic" and n_features <= WIDEST_EMBEDDING:
+    if kind == "generic" and n_features <= WIDEST_EMBEDDING and not _is_scaled_by_column(normaliser):
         axes = np.eye(n_features, dtype=np.float32)
     else:
         n_axes = max(1, min(_N_COMPONENTS, n_cells // _CELLS_PER_COMPONENT))

@@ -84,7 +84,11 @@ def fit_weightings(
         if others and modes.any():
             indispensable[m] = bool(predictability(sample[:, modes], torch.cat(others, 1)).min() < _UNPREDICTED)
         variances = sample.var(0)
-        reliable_share = float(reliable @ variances / variances.sum().clamp(min=TINY))
+        # The columns of a table repeat each other, as length and area do, so only other modalities can vouch for it.
+        vouched = reliable
+        if others and reducers[m].is_table:
+            vouched = predictability(sample, torch.cat(others, 1)).maximum(RELIABILITY_OF_MODES * modes.float())
+        reliable_share = float(vouched @ variances / variances.sum().clamp(min=TINY))
         learned[m] = (reliable_share + _MODALITY_FLOOR) ** _MODALITY_EXPONENT
         projections.append(_projection(sample, reliable))
     learned[indispensable] = learned.max()

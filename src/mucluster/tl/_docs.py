@@ -58,9 +58,9 @@ resolution
 flavor
     The Leiden implementation: `"igraph"` or `"leidenalg"`.
 merge_rule
-    How a pair of clusters is scored, from 0 to 1: `"evidence"` adds the graph and the depth of the valley to the
-    dip, and `"dip"` is the p-value of the dip test (:ref:`Hartigan and Hartigan 1985 <hartigan>`) on the line through
-    the centres.
+    How a pair of clusters is scored, from 0 to 1: `"evidence"` keeps it apart if it has a valley and hardly
+    overlaps, and `"dip"` is the p-value of the dip test (:ref:`Hartigan and Hartigan 1985 <hartigan>`) on the line
+    through the centres.
 merge_threshold
     Pairs merge while their score reaches this. Lower gives fewer clusters; above 1, nothing merges.
 max_cells

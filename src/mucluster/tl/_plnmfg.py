@@ -59,7 +59,7 @@ def plnmfg(
     resolution: float = 3.0,
     flavor: Literal["igraph", "leidenalg"] = "igraph",
     merge_rule: Literal["evidence", "dip"] = "evidence",
-    merge_threshold: float = 0.45,
+    merge_threshold: float = 0.5,
     max_cells: int = 15_000,
 ) -> MuData | AnnData | None:
     """Find cell types, and the programmes of features behind them, with PLNMFG (:ref:`Yuan et al. 2025 <yuan>`).

@@ -73,7 +73,7 @@ def scunc(
     resolution: float = 3.0,
     flavor: Literal["igraph", "leidenalg"] = "igraph",
     merge_rule: Literal["evidence", "dip"] = "evidence",
-    merge_threshold: float = 0.45,
+    merge_threshold: float = 0.5,
     max_cells: int = 15_000,
 ) -> MuData | AnnData | None:
     """Find cell types and their number with scUNC (:ref:`Hu et al. 2025 <hu>`).

@@ -1,0 +1,35 @@
+"""Measure the counting noise in the joint space, from two halves of each cell's reads."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .._math._backend import Backend, host
+from ._cells import JointCells
+from ._thin import can_be_thinned, compact, thin
+
+
+def counting_noise(cells: JointCells, chosen: np.ndarray, backend: Backend) -> np.ndarray:
+    """Return a draw of the noise in each chosen cell's coordinates. It is zero where the values are not reads.
+
+    A cell is the mean of its halves, so half their difference is as large as its own noise.
+    """
+    parts = []
+    for fitted, weighting in zip(cells.modalities, cells.weightings, strict=True):
+        noise = np.zeros((len(chosen), weighting.width), np.float32)
+        for part, available in fitted.by_panel(cells.views):
+            reducer = fitted.reducer.restricted(available)
+            rows = np.flatnonzero(np.isin(chosen, part.cells))
+            if not len(rows) or not can_be_thinned(reducer.normaliser, part.encoding):
+                continue
+            normaliser, counts = compact(reducer.normaliser, part.read(chosen[rows]))
+            first = thin(counts, np.full(len(rows), 1 / 2), backend)
+            second = counts - first
+            has_both = (first.getnnz(1) > 0) & (second.getnnz(1) > 0)
+            if not has_both.any():
+                continue
+            scores = [reducer.scores(*normaliser(half[has_both]), backend) for half in (first, second)]
+            points = [weighting(backend.tensor(own), backend) for own in scores]
+            noise[rows[has_both]] = host(points[0] - points[1]) / 2
+        parts.append(noise)
+    return np.hstack(parts)
