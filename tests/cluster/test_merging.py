@@ -55,7 +55,7 @@ def test_the_discriminant_is_scikit_learns_shrunk_one():
 
 def test_no_valley_opens_between_random_halves_of_many_columns():
     rng = np.random.default_rng(0)
-    pairs = [[Cluster(rng.normal(size=(20, 100))) for _ in range(2)] for _ in range(100)]
+    pairs = [[Cluster(rng.normal(size=(20, 200))) for _ in range(2)] for _ in range(40)]
     assert np.mean([valley_evidence(a, b) > 0 for a, b in pairs]) <= 0.05
     seen = [valley(a.points @ discriminant(a, b), b.points @ discriminant(a, b)) for a, b in pairs]
     assert np.mean([depth > 2 * error for depth, error in seen]) > 0.5

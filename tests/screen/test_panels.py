@@ -121,3 +121,27 @@ def test_no_type_splits_when_many_cells_lack_a_modality(fit, share):
     has = np.random.default_rng(0).random(1500) < share
     adt = like(mdata["adt"], sparse.diags(has.astype("f4")) @ mdata["adt"].X)
     assert finds_types(fit(join(rna=mdata["rna"], adt=adt)), mdata)
+
+
+def test_a_fit_with_a_mask_and_dropped_features_can_be_repeated(fit):
+    data = outer_join(simulated(600), "adt", CELLS * 0, [PROTEINS == 0], np.nan)
+    fit(data, mask_var={"adt": PROTEINS < 12})
+    assert mc.tl.stability(data, n_runs=1)["jaccard"].min() > 0.9
+
+
+def test_zeros_need_no_batches_either(fit):
+    mdata = simulated(600)
+    assert finds_types(fit(outer_join(mdata, "adt", *PANELS["overlapping"], 0)), mdata)
+
+
+def test_zeros_that_follow_the_types_are_values():
+    mdata = simulated(600)
+    lacking = [i != PROTEINS % 4 for i in range(4)]
+    data = outer_join(mdata, "adt", mdata.obs["cell_type"].cat.codes.to_numpy(), lacking, 0)
+    assert views_of(data).modalities["adt"].panels is None
+
+
+@pytest.mark.parametrize("name", ["rna", "atac", "adt"])
+def test_one_population_in_three_batches_is_aligned(fit, name):
+    mdata = simulated(900, n_types=1, n_batches=3, modalities=(name,))
+    assert fit(mdata, batch_key="batch").nunique() == 1

@@ -148,7 +148,13 @@ def _feature_mask(handler: DataHandler, name: str, mask: Mask, candidate: _Candi
     values = np.asarray(adata.var[mask] if isinstance(mask, str) else mask)
     if values.dtype != bool or values.ndim != 1:
         raise ValueError(f"`mask_var` for modality {name!r} must be boolean, with one value for each feature.")
-    if len(values) == adata.n_vars and not in_obsm:
+    if (
+        isinstance(mask, pd.Series)
+        and len(values) < len(candidate.columns)
+        and mask.index.isin(candidate.feature_names).all()
+    ):
+        values = candidate.feature_names.isin(mask.index[values])
+    elif len(values) == adata.n_vars and not in_obsm:
         positions = var_positions(adata, candidate.place, candidate.columns)
         values = values[positions] & (positions >= 0)
     if len(values) != len(candidate.columns):

@@ -97,11 +97,13 @@ class Result:
         """Return the arguments that read the same views again."""
         space = self.model.space
         weights = {name: weighting.weight for name, weighting in zip(space.names, space.weightings, strict=True)}
+        masked = [fitted for fitted in space.modalities if fitted.mask is not None]
+        masks = {fitted.name: pd.Series(fitted.mask, fitted.feature_names) for fitted in masked}
         return Selection(
             modalities={name: usage.kind for name, usage in self.usage.items()},
             layer={name: usage.layer for name, usage in self.usage.items()},
             use_rep={name: usage.representation for name, usage in self.usage.items()},
-            mask_var={fitted.name: fitted.mask for fitted in space.modalities if fitted.mask is not None},
+            mask_var=masks,
             batch_key=self.options.batch_key,
             weights=weights if self.options.fixed_weights else None,
             neighbors_key=self.options.neighbors_key,

@@ -12,6 +12,7 @@ from .._space._fitted import FittedModality
 from .._space._views import Modality, Views
 from ._ambient import find_ambient, usual_depth
 from ._repeats import find_originals
+from ._samples import find_samples
 from ._scan import Scan, is_measured, scan
 from ._tags import find_tags
 from ._unmeasured import with_batch_panels, without_rare_features
@@ -115,7 +116,8 @@ def _screen_cells(
         graph = None if views.graph is None else contract(views.graph, kept)
         views = replace(views.subset(kept), graph=graph)
     modalities = {
-        name: with_batch_panels(own, views.batches, fitted.get(name)) for name, own in views.modalities.items()
+        name: with_batch_panels(own, find_samples(own, views), fitted.get(name))
+        for name, own in views.modalities.items()
     }
     reasons = {EMPTY_DROPLETS: is_empty, REPEATS: is_copy, NO_VALUES: has_nothing & ~is_empty}
     set_aside = {reason: int(cells.sum()) for reason, cells in reasons.items() if cells.any()}

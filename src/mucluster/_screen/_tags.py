@@ -45,8 +45,7 @@ def find_tags(modality: Modality, views: Views) -> np.ndarray:
         others = [other for other in views.modalities.values() if other.name != modality.name]
         if (~in_set).sum() > 1:
             others.append(modality.keep_features(np.flatnonzero(~in_set)))
-        is_rich = any(other.kind in {"rna", "atac"} for other in others)
-        if _explained_share(has, cells, others) < (_EXPLAINED if is_rich else _EXPLAINED_BY_PANEL):
+        if is_unrelated(has, cells, others):
             is_tag |= in_set
     return is_tag
 
@@ -95,6 +94,12 @@ def _dominant_features(counts: Block) -> tuple[np.ndarray, np.ndarray]:
     dominates = dense(counts.max(1)).ravel() > np.asarray(counts.sum(1)).ravel() / 2
     has = (top[:, None] == np.unique(top[dominates])) & dominates[:, None]
     return np.full(counts.shape[1], has.shape[1] > 1), has
+
+
+def is_unrelated(has: np.ndarray, cells: np.ndarray, others: list[Modality]) -> bool:
+    """Tell whether other modalities say little about which of some groups the given cells are in."""
+    is_rich = any(other.kind in {"rna", "atac"} for other in others)
+    return _explained_share(has, cells, others) < (_EXPLAINED if is_rich else _EXPLAINED_BY_PANEL)
 
 
 def _explained_share(has: np.ndarray, cells: np.ndarray, others: list[Modality]) -> float:

@@ -17,7 +17,9 @@ _REFERENCE_CELLS = 1000  # What a fitted rate of detection counts as.
 _STRAY = 0.02  # Of the detections that a feature would have. Reads of other samples hop over at about 1%.
 _BACKGROUND = 0.5  # An antibody that is in a panel is detected in most cells, whatever their type.
 _BY_CHANCE = 1e-6  # Leaves a thousand pairs of antibody and batch a chance of 0.1% to hold a false one.
-_LOST_SHARE = 0.1  # Of all detections. Sorted blood cells lack genes that make up less than that in any other type.
+_LOST_SHARE = 0.1  # Of all detections. A smaller loss hardly moves the scores.
+_FADED = 0.3  # Of the detections that a feature would have.
+_CLEAN_CUT = 10  # Lost over faded detections. Another type has about as many of each.
 
 # What a few cells alone have would have to be copied to all others, and would cut their types into pieces.
 _ENOUGH_CELLS = 300
@@ -85,7 +87,8 @@ def _count_all(modality: Modality, cells: np.ndarray) -> np.ndarray:
 def _lacks_features(own: np.ndarray, other: np.ndarray, n_other: int, *, has_background: bool) -> bool:
     """Tell from the detections of each feature in two samples whether the first has a smaller panel.
 
-    A type that a sample lacks takes its markers with it, but not an antibody's background, nor a large share of genes.
+    A type that a sample lacks takes its markers with it, but not an antibody's background. And its genes fade to every
+    degree, while those outside a panel are simply gone.
     """
     both = own + other
     own_share = own.sum() / (both.sum() + TINY)
@@ -93,4 +96,6 @@ def _lacks_features(own: np.ndarray, other: np.ndarray, n_other: int, *, has_bac
     chance = (1 - own_share) ** both
     if has_background and (is_absent & (chance < _BY_CHANCE) & (other > _BACKGROUND * n_other)).any():
         return True
-    return bool(both @ (is_absent - chance) > _LOST_SHARE * other.sum())
+    lost = both @ (is_absent - chance)
+    faded = both @ (~is_absent & (own < _FADED * own_share * both))
+    return bool(lost > _LOST_SHARE * other.sum() and lost > _CLEAN_CUT * faded)

@@ -19,10 +19,13 @@ from ._panels import Panels
 from ._reduce import Reducer
 from ._views import MIN_CELLS
 
-# A marker. Between sorted blood cells the best one passes both bounds, and between batches of one type none does.
+_MODE_AXES = 5  # Among many types, the longest axis alone need not show a gap.
+_ONE_MODE = 0.05  # The p-value of the dip test.
+
+# Markers. The bounds lie between what one type gives in two batches, and two types in one, on the benchmarks' data.
 _MARKER_EFFECT = 2.5  # Standard deviations, at which two groups overlap by a fifth.
 _MARKER_FOLD = 4
-_ONE_MODE = 0.05  # The p-value of the dip test.
+_MARKER_READS = 0.13  # Among thousands of genes, any batch changes a few that much. They hold less of the reads.
 
 VARIED = 0.4
 """Cells with this share of the reference's variance are of several types, since most of it lies between those."""
@@ -71,7 +74,7 @@ def fit_batches(
         own = {m: side for m, side in own.items() if len(side.points)}
         found = {m: _align(side, aligned[m], is_aligned, reducers[m], backend) for m, side in own.items()}
         corrections = {m: correction for m, (correction, _) in found.items()}
-        # Genes and proteins have markers to go by, so the other modalities judge only where those are absent.
+        # Genes and proteins have the clearest markers, so the other modalities judge only where those are absent.
         judges = [m for m in own if reducers[m].normaliser.is_logarithmic] or list(own)
         if any(found[m][1] for m in judges):
             if can_wait:
@@ -110,22 +113,36 @@ def _align(
 def _are_other_types(before: torch.Tensor, after: torch.Tensor, reference: torch.Tensor, reducer: Reducer) -> bool:
     """Tell whether aligning would put one type on another.
 
-    If the cells that have counterparts differ more among themselves than from those, several kinds of cell agree on
-    the shift. If they are all alike, the shift is a batch effect only if it switches no marker on or off. Where
-    values show no markers, it is one only if those cells have several modes.
+    It would not if the cells that have counterparts differ more among themselves than from those: then several kinds
+    of cell agree on the shift. Otherwise the shift must switch no markers on or off. Where values show no markers, the
+    cells must have several modes.
     """
-    paired = counterparts(after, reference)
-    shift = host((after - before)[paired].mean(0))
-    covariance = np.atleast_2d(np.cov(host(before[paired]).T, bias=True))
-    if shift @ shift <= np.trace(covariance):
+    paired = counterparts(after, reference).unique()
+    points = host(before[paired]).astype(float)
+    moved = host(after[paired]).mean(0)
+    shift = moved - points.mean(0)
+    covariance = np.atleast_2d(np.cov(points.T, bias=True))
+    variances, axes = np.linalg.eigh(covariance)
+    if shift @ shift <= 2 * variances[-1]:  # No longer than the gap between two random cells on the longest axis.
         return False
-    if not reducer.normaliser.is_logarithmic:
-        places = host(before[paired.unique()]) @ np.linalg.eigh(covariance)[1][:, -1]
-        return len(places) < MIN_CELLS or bool(diptest(places)[1] > _ONE_MODE)
-    changes = np.abs(reducer.axes @ shift)
-    spreads = np.sqrt(np.abs((reducer.axes @ covariance * reducer.axes).sum(1)))
-    is_marker = (changes > _MARKER_EFFECT * spreads) & (changes / reducer.normaliser.scale > np.log(_MARKER_FOLD))
-    return bool(is_marker.any())
+    leading = (points @ axes[:, -_MODE_AXES:]).T
+    has_modes = len(points) >= MIN_CELLS and min(diptest(places)[1] for places in leading) < _ONE_MODE / _MODE_AXES
+    if reducer.normaliser.transform == "none":
+        return not has_modes
+    if has_modes and shift @ shift <= variances.sum():
+        return False
+    return _switches_markers(points.mean(0), moved, covariance, reducer)
+
+
+def _switches_markers(before: np.ndarray, after: np.ndarray, covariance: np.ndarray, reducer: Reducer) -> bool:
+    """Tell whether two mean scores differ in features that are on in one and off in the other."""
+    scale = reducer.normaliser.scale
+    logs = np.array([(reducer.mean + reducer.axes @ scores) / scale for scores in (before, after)]).clip(min=0)
+    if reducer.normaliser.is_sparse:
+        low, high = np.sort(np.expm1(logs), axis=0)
+        return bool((high - low)[high > _MARKER_FOLD * low].sum() > _MARKER_READS * (high + low).sum() / 2)
+    spreads = np.sqrt(np.abs((reducer.axes @ covariance * reducer.axes).sum(1))) / scale
+    return bool((np.ptp(logs, axis=0) > np.maximum(_MARKER_EFFECT * spreads, np.log(_MARKER_FOLD))).any())
 
 
 def is_batch_effect(

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Literal, get_args
 
 import numpy as np
@@ -18,6 +19,7 @@ from .._math._backend import Backend
 from .._math._linear import Block, stack, widen
 from .._math._sample import sample_by_group
 from .._quiet import quiet_scanpy
+from .._screen._samples import find_samples
 from .._screen._scan import scan
 from .._screen._unmeasured import with_batch_panels
 from .._space._complete import read_completed
@@ -83,11 +85,12 @@ def markers(
         modalities=modalities, layer=layer, mask_obs=labels.notna(), batch_key=_batch_key(handler, key)
     )
     views = read_views(handler, selection, fewest_cells=1).views
+    views = replace(views, modalities={name: scan(own, views).modality for name, own in views.modalities.items()})
     clusters = labels.reindex(views.cell_names).cat.codes.to_numpy(dtype=int)
 
     parts = []
     for modality in views.modalities.values():
-        modality = with_batch_panels(scan(modality, views).modality, views.batches, None)
+        modality = with_batch_panels(modality, find_samples(modality, views), None)
         rows = sample_by_group(clusters[modality.cells], max(max_cells, SMALLEST_CLUSTER), backend)
         if len(rows):
             parts += _rank(modality.keep_rows(rows), clusters, n_features, method)
