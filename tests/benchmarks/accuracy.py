@@ -174,7 +174,7 @@ def graphs(arguments):
     show("Mean over the data sets", rows.groupby(["graph", "method"], sort=False).mean())
 
 
-def _harmony(fitted, scores, views, reference, align, backend):
+def _harmony(fitted, scores, panels, views, reference, align, backend):
     import harmonypy
 
     batches = pd.DataFrame({"batch": views.batches.astype(str)})

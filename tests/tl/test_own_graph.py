@@ -7,7 +7,7 @@ from scipy import sparse
 from support import finds_types, join, simulated, snapshot
 
 import mucluster as mc
-from mucluster._cluster._graph import contract
+from mucluster._cluster._graph import by_shared_neighbors, contract
 
 
 def add_neighbors(adata, **options):
@@ -89,3 +89,12 @@ def test_a_modalitys_graph_must_have_every_cell():
     mdata["adt"].uns["mine"] = {"connectivities_key": "mine"}
     with pytest.raises(ValueError, match="lacks the cells"):
         mc.tl.scunc(mdata, neighbors_key="adt:mine")
+
+
+def test_edges_are_weighted_by_the_neighbours_that_their_cells_share():
+    weights = np.triu(np.random.default_rng(0).random((30, 30)), 1)
+    weights = np.where(weights > 0.7, weights, 0)
+    weights += weights.T
+    lists = [{i, *np.flatnonzero(row)} for i, row in enumerate(weights)]
+    expected = weights * [[len(a & b) / len(a | b) for b in lists] for a in lists]
+    np.testing.assert_allclose(by_shared_neighbors(sparse.csr_matrix(weights)).toarray(), expected, rtol=1e-5)

@@ -91,6 +91,16 @@ def contract(graph: sparse.csr_matrix, cells: np.ndarray) -> sparse.csr_matrix:
     return without_loops(member.T @ graph[reached][:, reached] @ member)
 
 
+def by_shared_neighbors(graph: sparse.csr_matrix) -> sparse.csr_matrix:
+    """Multiply each edge by the Jaccard index of its cells' neighbours, which weakens the edges between clusters."""
+    is_edge = with_entries(graph, np.ones_like(graph.data))
+    lists = is_edge + sparse.identity(graph.shape[0], np.float32, "csr")
+    shared = (lists @ lists).multiply(is_edge).tocoo()
+    lengths = np.diff(lists.indptr)
+    shared.data /= lengths[shared.row] + lengths[shared.col] - shared.data
+    return sparse.csr_matrix(graph.multiply(shared))
+
+
 def without_loops(graph: sparse.spmatrix) -> sparse.csr_matrix:
     """Drop the edges from a cell to itself, and those of weight zero."""
     graph = sparse.csr_matrix(graph - sparse.diags(graph.diagonal()), dtype=np.float32)

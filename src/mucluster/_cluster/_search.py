@@ -15,7 +15,7 @@ from .._space._noise import counting_noise
 from ._classes import leaf_classes, split_by_class
 from ._classify import Classifier
 from ._embedder import Clusters, Embedder
-from ._graph import absorb_small, build_graph, micro_clusters
+from ._graph import absorb_small, build_graph, by_shared_neighbors, micro_clusters
 from ._leaves import move_cells
 from ._pairs import Measurements, PairScores
 from ._settings import HierarchySettings
@@ -42,6 +42,9 @@ class Search:
         self.points = embedder.fit(cells, backend)
         if graph is None:
             graph = build_graph(self.points, settings.n_neighbors, backend, connect=False).connectivities
+            self._overlap_graph = graph
+        else:  # The overlap that types may have is one between Jaccard weights.
+            self._overlap_graph = by_shared_neighbors(graph)
         self._graph = graph
 
         points = host(self.points)
@@ -123,5 +126,5 @@ class Search:
         points = self._joint if rule == "evidence" else host(self.points)
         classes = np.full(self.tree.n_roots, -1)
         np.maximum.at(classes, self.leaf_labels, self._leaf_classes)
-        self.pairs = PairScores(points, self._graph, self.labels, classes, rule, self._measurements)
+        self.pairs = PairScores(points, self._overlap_graph, self.labels, classes, rule, self._measurements)
         self._first_leaves = self.tree.roots
