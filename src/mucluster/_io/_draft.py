@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from _typeshed import ReadableBuffer
+    from _typeshed import ReadableBuffer, WriteableBuffer
 
 
 class Draft(io.FileIO):
@@ -30,6 +30,13 @@ class Draft(io.FileIO):
         except OSError as error:
             self.failure = error
         return size
+
+    def readinto(self, buffer: WriteableBuffer, /) -> int:
+        """Fill all of `buffer`, with zeros where the file ends. HDF5 would follow what was left in it as addresses."""
+        view = memoryview(buffer).cast("B")
+        n_read = super().readinto(view)
+        view[n_read:] = bytes(len(view) - n_read)
+        return len(view)
 
     def truncate(self, size: int | None = None, /) -> int:
         """Set the length."""
