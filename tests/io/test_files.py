@@ -11,6 +11,9 @@ from scipy import io, sparse
 from support import finds_types, join, like
 
 from mucluster._cli import main
+from mucluster._io._draft import open_draft
+from mucluster._io._export import write_h5mu
+from mucluster._io._r_names import with_r_names
 
 
 def run(path, *options):
@@ -99,3 +102,27 @@ def test_an_index_out_of_range_is_one_message(mdata, tmp_path, capsys, options):
         file["mod/rna/X/indices"][5000] = 10**8
     assert run(tmp_path / "in.h5mu", *options) is None
     assert "sparse matrix is corrupt" in capsys.readouterr().err
+
+
+def test_a_draft_reads_zeros_where_nothing_was_written(tmp_path):
+    buffer = bytearray(b"garbage")
+    with open_draft(tmp_path / "draft") as draft:
+        draft.write(b"ab")
+        draft.seek(0)
+        assert draft.readinto(buffer) == len(buffer)
+    assert buffer == b"ab" + bytes(5)
+
+
+def test_new_names_keep_each_feature_with_its_annotation(mdata):
+    data = join(**{"Gene Expression": mdata["rna"], "adt": mdata["adt"]})
+    data = data[:, data.var_names[::-1]].copy()
+    data.var["own"] = data.var_names
+    data.varm["own"] = data.var[["own"]]
+    renamed = with_r_names(data)
+    assert list(renamed.var["own"]) == list(renamed.varm["own"]["own"]) == list(renamed.var_names)
+
+
+def test_large_identifiers_with_gaps_are_not_rounded(mdata, tmp_path):
+    mdata.obs["identifier"] = pd.array([2**53 + 1, None] * 250, "Int64")
+    write_h5mu(mdata, [], tmp_path / "out.h5mu")
+    assert mudata.read_h5mu(tmp_path / "out.h5mu").obs["identifier"].iloc[0] == str(2**53 + 1)

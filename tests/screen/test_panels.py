@@ -145,3 +145,26 @@ def test_zeros_that_follow_the_types_are_values():
 def test_one_population_in_three_batches_is_aligned(fit, name):
     mdata = simulated(900, n_types=1, n_batches=3, modalities=(name,))
     assert fit(mdata, batch_key="batch").nunique() == 1
+
+
+@pytest.mark.parametrize("filler", [0, np.nan])
+def test_imputed_counts_do_not_depend_on_the_panel(filler):
+    mdata = simulated(600)
+    genes = np.arange(400)
+    data = outer_join(mdata, "rna", CELLS % 2, [genes < 0, genes % 2 == 0], filler)
+    mc.tl.plnmfg(data, batch_key="sample")
+    mc.tl.impute(data, data["rna"].var_names)
+    added = dense(data["rna"].layers["plnmfg_imputed"]) - dense(data["rna"].X)
+    assert added[1::2, 1::2].mean() == pytest.approx(added[::2, 1::2].mean(), rel=0.05)
+    assert not np.nan_to_num(added[1::2, ::2]).any()
+
+
+def test_markers_need_no_shared_cells_and_no_complete_batches():
+    mdata = simulated(600)
+    mdata.obs["sample"] = (CELLS % 2).astype(str)
+    mc.tl.scunc(mdata, batch_key="sample")
+    mdata.obs["sample"] = mdata.obs["sample"].where(CELLS > 0)
+    assert mc.tl.markers(mdata, 1)["cluster"].nunique() == 4
+    apart = join(rna=mdata["rna"][:300].copy(), adt=mdata["adt"][300:].copy())
+    apart.obs["type"] = mdata.obs["cell_type"]
+    assert set(mc.tl.markers(apart, 1, key="type")["modality"]) == {"rna", "adt"}

@@ -28,7 +28,6 @@ def pair(
     """
     all_names = handler.data.obs_names
     names = {modality.name: handler.adata(modality.name).obs_names for modality in modalities}
-    _check_shared(names)
     found = {name: all_names.get_indexer(own) for name, own in names.items()}
     wanted = np.zeros(len(all_names), bool)
     for name, rows in found.items():
@@ -47,15 +46,20 @@ def pair(
     return positions, [modality.renumbered(numbers[found[modality.name]]) for modality in modalities]
 
 
-def read_batches(handler: DataHandler, key: str | None, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the batch of each of the given cells as a number, and the batches' names."""
+def read_batches(
+    handler: DataHandler, key: str | None, positions: np.ndarray, *, checked: bool = True
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the batch of each of the given cells as a number, and the batches' names.
+
+    Unless `checked`, any column will do, and the cells that have no value form a batch.
+    """
     if key is None:
         return np.zeros(len(positions), np.int64), np.array([""], dtype=object)
     column = handler.obs_column(key, "batch_key").iloc[positions]
-    if column.hasnans:
+    if checked and column.hasnans:
         raise ValueError(f"`batch_key`: column {key!r} has no value for {examples(column.index[column.isna()])}.")
-    codes, names = pd.factorize(column.astype(str))
-    if len(names) > max(1, len(positions) / _CELLS_PER_BATCH):
+    codes, names = pd.factorize(column.astype(str), use_na_sentinel=False)
+    if checked and len(names) > max(1, len(positions) / _CELLS_PER_BATCH):
         raise ValueError(
             f"`batch_key`: column {key!r} has {len(names)} values for {len(positions)} cells. Is it a batch?"
         )
@@ -105,7 +109,9 @@ def _find_graph(handler: DataHandler, key: str) -> tuple[Data, Mapping[str, str]
     raise KeyError(f"`neighbors_key`: there is no graph {key!r} in uns, nor in any modality's. {others}")
 
 
-def _check_shared(names: Mapping[str, pd.Index]) -> None:
+def check_shared(handler: DataHandler, modalities: list[Modality]) -> None:
+    """Refuse a modality that shares no cell with any other."""
+    names = {modality.name: handler.adata(modality.name).obs_names for modality in modalities}
     for name, own in names.items():
         others = {other: cells for other, cells in names.items() if other != name}
         if not others or any(own.equals(cells) or own.isin(cells).any() for cells in others.values()):

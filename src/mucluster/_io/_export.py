@@ -17,6 +17,7 @@ from ._slots import UNASSIGNED
 
 _MISSING = "NA"
 _REAL = (np.float32, np.float64)
+_LARGEST_EXACT = 2**53  # Larger whole numbers, such as identifiers, would be rounded as real ones.
 
 
 def _result_columns(mdata: MuData, key: str) -> list[str]:
@@ -105,7 +106,12 @@ def _plain_string_arrays(entries: MutableMapping[str, object]) -> None:
 
 def _plain_column(column: pd.Series) -> pd.Series:
     if isinstance(column.array, pd.arrays.BooleanArray | pd.arrays.IntegerArray | pd.arrays.FloatingArray):
-        column = column.astype(float if column.hasnans else column.dtype.numpy_dtype)
+        if not column.hasnans:
+            column = column.astype(column.dtype.numpy_dtype)
+        elif isinstance(column.array, pd.arrays.IntegerArray) and (column.abs() > _LARGEST_EXACT).any():
+            column = column.astype("string")
+        else:
+            column = column.astype(float)
     if isinstance(column.dtype, pd.StringDtype):
         column = column.astype(object).astype("category" if column.hasnans else object)
     if isinstance(column.dtype, pd.CategoricalDtype) and isinstance(column.cat.categories.dtype, pd.StringDtype):

@@ -17,6 +17,8 @@ from scipy import sparse
 
 from .._math._linear import BLOCK_ENTRIES
 from .._space._matrix import StoredMatrix, check_sparse
+from .._space._views import find_features
+from ._assemble import GLOBAL_SLOTS, with_slots
 from ._handler import Data, DataHandler
 from ._matrices import read_modality
 from ._mtx import read_mtx
@@ -129,24 +131,10 @@ def _read_elements(path: Path, read_matrix: _MatrixReader) -> MuData:
     with h5py.File(path.resolve(), "r") as file:
         order = file["mod"].attrs.get("mod-order", list(file["mod"]))
         parts = {name: AnnData(**_read_group(file["mod"][name], read_matrix)) for name in order}
-        slots = {
-            name: anndata.io.read_elem(file[name])
-            for name in ("obs", "var", "obsm", "obsp", "varm", "varp", "uns")
-            if name in file
-        }
+        slots = {name: anndata.io.read_elem(file[name]) for name in GLOBAL_SLOTS if name in file}
     mdata = MuData(parts)
-    rows = slots["obs"].index.get_indexer(mdata.obs_names)
-    mdata.obs = slots["obs"].reindex(mdata.obs_names)
-    mdata.uns = slots.get("uns", {})
-    for name, table in slots.get("obsm", {}).items():
-        mdata.obsm[name] = table.iloc[rows] if hasattr(table, "iloc") else table[rows]
-    for name, graph in slots.get("obsp", {}).items():
-        mdata.obsp[name] = graph[rows][:, rows]
-    if slots["var"].index.equals(mdata.var_names):
-        mdata.var = slots["var"]
-        mdata.varm.update(slots.get("varm", {}))
-        mdata.varp.update(slots.get("varp", {}))
-    return mdata
+    columns = find_features(slots["var"].index.to_numpy(), mdata.var_names.to_numpy())
+    return with_slots(mdata, slots, columns if (columns >= 0).all() else None)
 
 
 def _read_group(group: h5py.Group, read_matrix: _MatrixReader) -> dict[str, object]:

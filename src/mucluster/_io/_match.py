@@ -9,7 +9,7 @@ import numpy as np
 from .._checks import examples
 from .._space._fitted import FittedModality
 from .._space._views import KINDS, Modality, Views
-from ._cells import pair, read_batches
+from ._cells import check_shared, pair, read_batches
 from ._handler import DataHandler
 from ._matrices import read_modality
 from ._read import Reading
@@ -41,6 +41,7 @@ def read_query(handler: DataHandler, reference: Result, layer: Names | None, bat
             "The query shares too few features with the reference. They are matched by name, and the reference's "
             f"{first.name!r} has {examples(first.feature_names)}."
         )
+    check_shared(handler, list(matches.values()))
     positions, paired = pair(handler, list(matches.values()))
     batches, batch_names = _query_batches(handler, reference, batch_key, positions)
     views = Views(

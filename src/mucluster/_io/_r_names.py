@@ -5,8 +5,11 @@ from __future__ import annotations
 import re
 
 import anndata
+import numpy as np
 from anndata import AnnData
 from mudata import MuData
+
+from ._assemble import GLOBAL_SLOTS, with_slots
 
 
 def r_name(name: str) -> str:
@@ -27,19 +30,16 @@ def with_r_names(mdata: MuData) -> MuData:
     variables = [owner.var for adata in tables for owner in (adata, adata.raw) if owner is not None]
     if list(names) == list(names.values()) and all(var.index.is_unique for var in variables):
         return mdata
+    # The global var may list the modalities' features in any order.
+    columns = np.concatenate([np.flatnonzero(own)[np.argsort(own[own > 0])] for own in _feature_maps(mdata)])
     for var in variables:
         var.index = anndata.utils.make_index_unique(var.index.astype(object))
     renamed = MuData({names[name]: adata for name, adata in mdata.mod.items()})
-    rows = mdata.obs_names.get_indexer(renamed.obs_names)
-    renamed.obs = mdata.obs.iloc[rows]
-    renamed.uns = mdata.uns
-    for name, table in mdata.obsm.items():
-        if name not in mdata.mod:
-            renamed.obsm[name] = table.iloc[rows] if hasattr(table, "iloc") else table[rows]
-    renamed.obsp.update({name: graph[rows][:, rows] for name, graph in mdata.obsp.items()})
-    renamed.var = mdata.var.set_axis(renamed.var_names)
-    for name, table in mdata.varm.items():
-        if name not in mdata.mod:
-            renamed.varm[name] = table.set_axis(renamed.var_names) if hasattr(table, "iloc") else table
-    renamed.varp.update(mdata.varp)
-    return renamed
+    slots = {name: getattr(mdata, name) for name in GLOBAL_SLOTS}
+    for name in ("obsm", "varm"):  # mudata keeps each modality's mask there, under its old name.
+        slots[name] = {key: table for key, table in slots[name].items() if key not in mdata.mod}
+    return with_slots(renamed, slots, columns)
+
+
+def _feature_maps(mdata: MuData) -> list[np.ndarray]:
+    return [np.asarray(mdata.varmap[name]).ravel() for name in mdata.mod]

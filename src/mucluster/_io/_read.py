@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .._space._views import MIN_CELLS, Views
-from ._cells import pair, read_batches, read_graph
+from ._cells import check_shared, pair, read_batches, read_graph
 from ._choose import choose
 from ._handler import DataHandler
 from ._selection import Selection
@@ -30,18 +30,23 @@ class Reading:
     """Those that came unasked, as a type of 10x's features or under a name that promises nothing."""
 
 
-def read_views(handler: DataHandler, selection: Selection, *, fewest_cells: int = MIN_CELLS) -> Reading:
-    """Validate the arguments against the object, choose the matrices and pair the cells."""
+def read_views(handler: DataHandler, selection: Selection, *, for_fit: bool = True) -> Reading:
+    """Validate the arguments against the object, choose the matrices and pair the cells.
+
+    Only a fit needs enough cells, modalities that share some, and a batch for each.
+    """
     handler.check_cell_names()
     modalities, left_out = choose(handler, selection)
+    if for_fit:
+        check_shared(handler, modalities)
     positions, modalities = pair(handler, modalities, selection.mask_obs)
-    if len(positions) < fewest_cells:
-        raise ValueError(f"Too few cells: there are {len(positions)}, and clustering needs at least {fewest_cells}.")
+    if for_fit and len(positions) < MIN_CELLS:
+        raise ValueError(f"Too few cells: there are {len(positions)}, and clustering needs at least {MIN_CELLS}.")
     # A subset may lie wholly among the cells that lack a modality.
     left_out |= {modality.name: "not measured in these cells" for modality in modalities if not len(modality.cells)}
     modalities = [modality for modality in modalities if len(modality.cells)]
 
-    batches, batch_names = read_batches(handler, selection.batch_key, positions)
+    batches, batch_names = read_batches(handler, selection.batch_key, positions, checked=for_fit)
     classes = None
     if selection.pseudo_labels is not None:
         classes = pd.factorize(handler.obs_column(selection.pseudo_labels, "pseudo_labels").iloc[positions])[0]

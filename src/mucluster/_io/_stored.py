@@ -11,7 +11,7 @@ import pandas as pd
 from .._checks import examples
 from .._plnmfg._embedder import Factors, PlnmfgEmbedder
 from ._group import Group, damaged
-from ._handler import Data, load_annotation
+from ._handler import Data, DataHandler, load_annotation
 from ._migrate import migrate
 from ._result import Method, Result, hash_names, hash_rows
 from ._schema import FORMAT_VERSION, read_result
@@ -129,11 +129,13 @@ def used_modalities(data: Data, key: str) -> list[str] | None:
     return Group.of_result(key, data.uns[key]).group("modalities").names
 
 
-def used_batch_key(data: Data, key: str) -> str | None:
-    """Return the batches that a fit or a mapping was given, if any."""
+def used_batch_key(handler: DataHandler, key: str) -> str | None:
+    """Return the batches that a fit or a mapping was given, if the object still has them."""
+    data = handler.data
     if not is_record(data.uns.get(key)):
         return None
-    return Group.of_result(key, data.uns[key]).group("params").optional_text("batch_key")
+    name = Group.of_result(key, data.uns[key]).group("params").optional_text("batch_key")
+    return name if any(name in owner.obs for owner in (data, *handler.tables.values())) else None
 
 
 def read_embedding(data: Data, key: str) -> np.ndarray:

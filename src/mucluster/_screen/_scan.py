@@ -12,7 +12,7 @@ from .._checks import examples
 from .._math._linear import Block, entries, with_entries
 from .._space._encoding import Encoding
 from .._space._panels import Panels
-from .._space._views import MIN_CELLS, Kind, Modality, Views
+from .._space._views import MIN_CELLS, Modality, Views
 
 _TINY_PANEL = 3  # A cell can be negative for this many antibodies, so all zeros is an ordinary measurement.
 
@@ -48,10 +48,9 @@ class _Findings:
     row_patterns: np.ndarray
 
 
-def is_measured(n_entries: np.ndarray, n_features: int, kind: Kind) -> np.ndarray:
-    """Tell, from the number of non-zero values in each row, which cells have the modality."""
-    zeros_count = n_features <= _TINY_PANEL and kind != "rna"
-    return (n_entries > 0) | zeros_count
+def zeros_are_measured(modality: Modality) -> bool:
+    """Tell whether a cell that has nothing but zeros still has the modality."""
+    return len(modality.feature_names) <= _TINY_PANEL and modality.kind != "rna"
 
 
 def scan(modality: Modality, views: Views) -> Scan:
@@ -77,7 +76,7 @@ def scan(modality: Modality, views: Views) -> Scan:
     if any(block.signed for block in findings):
         modality = replace(modality, encoding=Encoding("signed"))
 
-    measured = is_measured(n_entries, n_features, modality.kind) & panels.measured & n_entries.any()
+    measured = ((n_entries > 0) | zeros_are_measured(modality)) & panels.measured & n_entries.any()
     by_row = [
         n_entries,
         sums[:, 0] if modality.encoding.form == "counts" else n_entries,

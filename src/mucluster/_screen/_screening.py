@@ -13,7 +13,7 @@ from .._space._views import Modality, Views
 from ._ambient import find_ambient, usual_depth
 from ._repeats import find_originals
 from ._samples import find_samples
-from ._scan import Scan, is_measured, scan
+from ._scan import Scan, scan, zeros_are_measured
 from ._tags import find_tags
 from ._unmeasured import with_batch_panels, without_rare_features
 
@@ -69,6 +69,12 @@ class Screening:
         return replace(screening, left_out=left_out)
 
 
+def as_measured(views: Views) -> Views:
+    """Find which features each cell was measured with, and set no cell aside."""
+    scanned = {name: _with_entries_per_cell(scan(own, views)) for name, own in views.modalities.items()}
+    return _with_panels(replace(views, modalities={name: own for name, own in scanned.items() if len(own.cells)}), {})
+
+
 def _scan_all(views: Views, optional: Collection[str]) -> tuple[list[Scan], dict[str, str]]:
     """Scan each modality. An `optional` one that holds next to nothing is left out, unless they all do."""
     scans = [scan(modality, views) for modality in views.modalities.values()]
@@ -115,19 +121,22 @@ def _screen_cells(
     if len(kept) < len(views):
         graph = None if views.graph is None else contract(views.graph, kept)
         views = replace(views.subset(kept), graph=graph)
+    reasons = {EMPTY_DROPLETS: is_empty, REPEATS: is_copy, NO_VALUES: has_nothing & ~is_empty}
+    set_aside = {reason: int(cells.sum()) for reason, cells in reasons.items() if cells.any()}
+    return Screening(_with_panels(views, fitted), rows, set_aside, {})
+
+
+def _with_panels(views: Views, fitted: Mapping[str, FittedModality]) -> Views:
     modalities = {
         name: with_batch_panels(own, find_samples(own, views), fitted.get(name))
         for name, own in views.modalities.items()
     }
-    reasons = {EMPTY_DROPLETS: is_empty, REPEATS: is_copy, NO_VALUES: has_nothing & ~is_empty}
-    set_aside = {reason: int(cells.sum()) for reason, cells in reasons.items() if cells.any()}
-    return Screening(replace(views, modalities=modalities), rows, set_aside, {})
+    return replace(views, modalities=modalities)
 
 
 def _has_reads(modality: Modality) -> bool:
     """Tell whether a modality's depth says how well a cell was measured. In a tiny panel it is the signal."""
-    zeros_count = is_measured(np.zeros(1), len(modality.feature_names), modality.kind).item()
-    return modality.encoding.gives_counts and not zeros_count
+    return modality.encoding.gives_counts and not zeros_are_measured(modality)
 
 
 def _without_strays(found: Scan) -> Scan:
@@ -148,4 +157,4 @@ def _find_all_ambient(scans: Sequence[Scan], batches: np.ndarray) -> list[np.nda
 
 
 def _with_entries_per_cell(found: Scan) -> Modality:
-    return replace(found.modality, entries_per_cell=float(found.n_entries[found.modality.cells].mean()))
+    return replace(found.modality, entries_per_cell=float(found.n_entries.sum() / max(len(found.modality.cells), 1)))

@@ -110,11 +110,12 @@ def _explained_share(has: np.ndarray, cells: np.ndarray, others: list[Modality])
         if shared.sum() < MIN_CELLS:
             continue
         narrowed = other.keep_rows(np.isin(other.cells, cells))
-        if not column_moments(narrowed.read(cells[shared]))[1].any():
+        values = narrowed.read(cells[shared])
+        if not column_moments(values)[1].any():
             continue
         backend = Backend.create()
         reducer = Reducer.fit(narrowed, backend)[0]
-        scores = reducer.scores(*reducer.normaliser(narrowed.read(cells[shared])), backend)
+        scores = reducer.scores(*reducer.normaliser(values), backend)
         design = np.column_stack([np.ones(len(scores)), scores[:, : len(scores) // _CELLS_PER_PREDICTOR]])
         tags = has[shared].astype(float)
         residuals = tags - design @ np.linalg.lstsq(design, tags, rcond=None)[0]

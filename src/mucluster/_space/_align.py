@@ -100,7 +100,7 @@ def _align(
     most_shared = shared[shared.sum(1).argmax()]
     if not most_shared.any():
         return Correction.none(batch.points.shape[1]), False
-    candidates = np.flatnonzero(is_aligned & np.all(panels.features[:, most_shared], axis=1)[panels.of_cells])
+    candidates = np.flatnonzero(is_aligned & panels.have_all(most_shared))
     reference = others.points[backend.index(candidates[backend.sample(len(candidates), SAMPLE)])]
     seen = backend.tensor(reducer.seen(most_shared))
     correction = Correction.fit(batch.points, reference, seen, backend)

@@ -8,13 +8,13 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from scipy import sparse
 from scipy.linalg import block_diag
 
 from .._math._backend import Backend, host
-from .._math._linear import Block, dense, stack, widen
+from .._math._linear import Block, dense
 from ._fitted import FittedModality
 from ._missing import Known, Pattern, find_patterns
+from ._normalise import read_normalised
 from ._panels import Panels
 from ._pool import Pool
 from ._views import Views
@@ -136,7 +136,7 @@ class JointCells:
         patterns = sorted(find_patterns(self.panels), key=lambda pattern: -len(pattern.cells))
         for pattern in patterns[:_MOST_PATTERNS]:
             pairs = zip(self.panels, pattern.features, strict=True)
-            has = np.all([np.all(panels.features[:, own], axis=1)[panels.of_cells] for panels, own in pairs], axis=0)
+            has = np.all([panels.have_all(own) for panels, own in pairs], axis=0)
             parts.append((has, host(self.joint) @ self.measured_part(pattern)))
         return parts
 
@@ -144,7 +144,7 @@ class JointCells:
         """Read the features of modality `m` for some cells."""
         reducer = self.modalities[m].reducer
         panels = self.panels[m].keep_cells(cells)
-        observed, depth = self._read(m, cells)
+        observed, depth = read_normalised(self.modalities[m].by_panel(self.views), reducer.normaliser, cells)
 
         rows = backend.index(cells)
         raw_scores = self.raw_scores[m][rows]
@@ -165,26 +165,6 @@ class JointCells:
                 offsets.append(raw_scores * in_panel)
                 basis.append(axes * unmeasured)
         return Features(observed, panels.measured, depth[panels.measured], torch.cat(offsets, 1), torch.cat(basis, 1))
-
-    def _read(self, m: int, cells: np.ndarray) -> tuple[Block, np.ndarray]:
-        """Return the normalised features and the depths of some cells, which are zero where nothing was measured."""
-        fitted = self.modalities[m]
-        normaliser = fitted.reducer.normaliser
-        blocks = []
-        rows = []
-        depths = np.zeros(len(cells), np.float32)
-        for part, available in fitted.by_panel(self.views):
-            own = np.flatnonzero(np.isin(cells, part.cells))
-            if len(own):
-                values, depths[own] = normaliser.restricted(available)(part.read(cells[own]))
-                blocks.append(widen(values, available[normaliser.features]))
-                rows.append(own)
-        if len(rows) == 1 and len(rows[0]) == len(cells):
-            return blocks[0], depths
-        lacking = np.flatnonzero(~self.measured[cells, m])
-        zeros = sparse.csr_matrix((len(lacking), len(normaliser.features)), dtype=np.float32)
-        stacked = stack([*blocks, zeros if normaliser.is_sparse else dense(zeros)])
-        return stacked[np.argsort(np.concatenate([*rows, lacking]))], depths
 
 
 def describe(

@@ -18,8 +18,7 @@ def read_completed(modality: Modality, cells: np.ndarray, backend: Backend) -> B
     sample = modality.read(cells)
     if modality.panels is None:
         return sample
-    order = np.argsort(modality.cells)
-    panels = modality.panels.keep_cells(order[np.searchsorted(modality.cells, cells, sorter=order)])
+    panels = modality.panels.keep_cells(modality.rows_of(cells))
     if panels.complete.all():
         return sample
     values = sparse.csr_matrix(sample)
@@ -29,15 +28,13 @@ def read_completed(modality: Modality, cells: np.ndarray, backend: Backend) -> B
         ranks[rows] = (stats.rankdata(depths[rows]) - backend.rng.random(len(rows))) / len(rows)
 
     completed = values
-    patterns, blocks = np.unique(panels.features, axis=1, return_inverse=True)
-    for block, pattern in enumerate(patterns.T):
-        has = pattern[panels.of_cells]
+    for has, features in panels.blocks():
         if has.all() or not has.any():
             continue
         sources = np.flatnonzero(has)[np.argsort(ranks[has])]
         lacking = np.flatnonzero(~has)
         chosen = sources[(ranks[lacking] * len(sources)).astype(int)]
         copying = sparse.csr_matrix((np.ones(len(lacking), np.float32), (lacking, chosen)), (len(cells), len(cells)))
-        completed = completed + copying @ values @ sparse.diags((blocks.ravel() == block).astype(np.float32))
+        completed = completed + copying @ values @ sparse.diags(features.astype(np.float32))
     completed.sort_indices()
     return dense(completed) if isinstance(sample, np.ndarray) else completed

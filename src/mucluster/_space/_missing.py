@@ -130,7 +130,7 @@ def _fill_from_pool(
     is_settled = True
     while (offered & ~has).any():
         supplied = offered[(offered & ~has).sum(1).argmax()]
-        has_supplied = offered[:, supplied & ~has].all(1)[known.panels.of_cells]
+        has_supplied = known.panels.have_all(supplied & ~has)
         shared, candidates = _common_ground(is_filled, pattern.modalities, has_supplied)
         if not len(candidates):
             return False

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 from scipy import sparse
 
-from .._math._linear import Block, count_detected, dense, entries, per_entry, row_sums, with_entries
+from .._math._linear import Block, count_detected, dense, entries, per_entry, row_sums, stack, widen, with_entries
 from ._encoding import Encoding
 from ._levels import Levels
-from ._views import Kind
+from ._views import Kind, Modality
 
 Transform = Literal["tfidf", "log-normalise", "clr", "log", "none"]
 
@@ -176,6 +177,28 @@ class Normaliser:
         if self.transform == "log":
             return np.full(block.shape[0], self.target, np.float32)
         return _totals(block) / np.float32(self.target)
+
+
+def read_normalised(
+    parts: Iterable[tuple[Modality, np.ndarray]], normaliser: Normaliser, cells: np.ndarray
+) -> tuple[Block, np.ndarray]:
+    """Return the features and the depths of some cells, from each panel's rows. What was not measured is zero."""
+    blocks = []
+    rows = []
+    depths = np.zeros(len(cells), np.float32)
+    is_lacking = np.ones(len(cells), bool)
+    for part, available in parts:
+        own = np.flatnonzero(np.isin(cells, part.cells))
+        if len(own):
+            values, depths[own] = normaliser.restricted(available)(part.read(cells[own]))
+            blocks.append(widen(values, available[normaliser.features]))
+            rows.append(own)
+            is_lacking[own] = False
+    if len(rows) == 1 and not is_lacking.any():
+        return blocks[0], depths
+    zeros = sparse.csr_matrix((is_lacking.sum(), len(normaliser.features)), dtype=np.float32)
+    stacked = stack([*blocks, zeros if normaliser.is_sparse else dense(zeros)])
+    return stacked[np.argsort(np.concatenate([*rows, np.flatnonzero(is_lacking)]))], depths
 
 
 def _levels(sample: Block, transform: Transform, *, signed: bool) -> Levels:

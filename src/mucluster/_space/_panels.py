@@ -45,6 +45,16 @@ class Panels:
         """The number of cells that have each feature."""
         return np.bincount(self.of_cells, minlength=len(self.features)) @ self.features
 
+    def have_all(self, features: np.ndarray) -> np.ndarray:
+        """Tell which cells have all the features in a mask."""
+        return np.all(self.features[:, features], axis=1)[self.of_cells]
+
+    def blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the cells and the features, as masks, of each set of features that the same cells have."""
+        patterns, numbers = np.unique(self.features, axis=1, return_inverse=True)
+        for number, pattern in enumerate(patterns.T):
+            yield pattern[self.of_cells], numbers.ravel() == number
+
     def keep_cells(self, positions: np.ndarray) -> Panels:
         """Narrow to some cells."""
         return replace(self, of_cells=self.of_cells[positions])

@@ -95,11 +95,11 @@ class Reducer:
             design = np.column_stack([np.ones(len(depth)), np.log1p(depth)])
             effect = np.linalg.lstsq(design, reducer.scores(features, depth, backend), rcond=None)[0]
             reducer = replace(reducer, depth_effect=effect.astype(np.float32))
-        if modality.panels is not None:
-            return reducer, None
-        if len(cells) == len(modality.cells):
+        is_everyone = len(cells) == len(modality.cells)
+        if is_everyone and modality.panels is None:
             return reducer, reducer.scores(features, depth, backend)[np.searchsorted(cells, modality.cells)]
-        if not isinstance(features, np.ndarray):
+        is_as_read = modality.panels is None or modality.panels.complete[modality.rows_of(cells)].all()
+        if is_as_read and not is_everyone and not isinstance(features, np.ndarray):
             reducer = replace(reducer, sampled_rows=np.sort(reducer._hash_rows(features)))
         return reducer, None
 

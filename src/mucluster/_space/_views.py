@@ -95,11 +95,15 @@ class Modality:
         found = find_features(self.feature_names, feature_names)
         return self.keep_features(found[found >= 0]), found >= 0
 
-    def read(self, cells: np.ndarray) -> Block:
-        """Read the decoded rows of some of its cells, in the order given. They are zero outside their panels."""
+    def rows_of(self, cells: np.ndarray) -> np.ndarray:
+        """Return the rows of some of its cells."""
         row_of_cell = np.empty(self.cells.max() + 1, np.int64)
         row_of_cell[self.cells] = np.arange(len(self.cells))
-        rows, order = np.unique(row_of_cell[cells], return_inverse=True)
+        return row_of_cell[cells]
+
+    def read(self, cells: np.ndarray) -> Block:
+        """Read the decoded rows of some of its cells, in the order given. They are zero outside their panels."""
+        rows, order = np.unique(self.rows_of(cells), return_inverse=True)
         block = self.keep_rows(rows)._read_all()
         in_order = np.array_equal(order, np.arange(len(order)))
         return block if in_order else block[order]

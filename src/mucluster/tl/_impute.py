@@ -11,14 +11,15 @@ from scipy import sparse
 from .. import _log
 from .._checks import check_modality_names, examples
 from .._io._handler import DataHandler
-from .._io._matrices import read_modality
 from .._io._raw import raw_to_var, var_positions
+from .._io._read import read_views
 from .._io._schema import write_note
 from .._io._selection import Selection
 from .._io._slots import check_free, check_writable, is_note, layer_slots
-from .._io._stored import StoredResult
-from .._math._linear import BLOCK_ENTRIES, Block, dense, entries, with_columns
+from .._io._stored import StoredResult, used_batch_key
+from .._math._linear import BLOCK_ENTRIES, Block, dense, indicator, with_columns
 from .._plnmfg._embedder import Programmes
+from .._screen._screening import as_measured
 from .._space._fitted import FittedModality
 from .._space._joint import JointSpace
 from .._space._matrix import Matrix
@@ -44,7 +45,8 @@ def impute(
     data
         An object that :func:`plnmfg` was run on.
     features
-        Feature names, or a mapping from modality to names. Those that the fit did not use are left as they are.
+        Feature names, or a mapping from modality to names. Those that the fit did not use are left as they are, and so
+        are those that a cell was not measured with.
     key
         The result to use. It can be left out if the object holds one from PLNMFG.
     threshold
@@ -70,17 +72,22 @@ def impute(
     wanted = _find_wanted(features, space)
     check_modality_names("features", wanted, handler.names)
     usage = stored.result.usage
+    present = [name for name in space.names if name in handler.names]
     selection = Selection(
-        layer={name: usage[name].layer for name in wanted},
-        use_rep={name: usage[name].representation for name in wanted},
+        modalities={name: usage[name].kind for name in present},
+        batch_key=used_batch_key(handler, stored.key),
+        layer={name: usage[name].layer for name in present},
+        use_rep={name: usage[name].representation for name in present},
     )
-    places = selection.places(handler, list(wanted))
+    views = as_measured(read_views(handler, selection, for_fit=False).views)
 
     layers: dict[str, Block] = {}
     for fitted, programmes in zip(space.modalities, stored.factors.programmes, strict=True):
         if fitted.name not in wanted:
             continue
-        modality = read_modality(handler, fitted.name, fitted.kind, places.get(fitted.name))
+        if fitted.name not in views.modalities:
+            raise ValueError(f"None of these cells was measured in {fitted.name!r}, so it has no dropouts to impute.")
+        modality = views.modalities[fitted.name]
         _check_imputable(modality, layer_added)
         adata = handler.adata(fitted.name)
         if not overwrite and not is_note(adata.uns.get(layer_added)):
@@ -168,22 +175,27 @@ def _imputed(
     modality, available = modality.matching(fitted.feature_names)
     if not available.all():
         raise ValueError(f"Features were removed from {modality.name!r} after the fit. Impute before removing them.")
-    normaliser = fitted.reducer.normaliser
-    columns = normaliser.features[chosen]
-    targets = var_positions(adata, modality.place, modality.columns)[columns]
-    n_blocks = adata.n_obs * max(len(chosen), _NARROWEST) // BLOCK_ENTRIES + 1
-    blocks = []
-    for rows in np.array_split(np.arange(adata.n_obs), n_blocks):
-        block = modality.matrix.keep_rows(rows).read().copy()
-        is_zero = dense(block[:, columns]) == 0
-        np.nan_to_num(entries(block), copy=False)
-        decoded = modality.encoding.decode(block)
-        expected = factors[rows] @ programmes.loadings[chosen].T
-        if threshold:
-            depth = normaliser(decoded)[1]
-            expected -= programmes.threshold * depth[:, None]
-        is_gap = is_zero & (targets >= 0)
-        counts = sparse.csr_matrix(normaliser.restore(np.maximum(expected, 0) * is_gap, chosen, decoded))
-        values = modality.encoding.encode(with_columns(counts, columns, block.shape[1]), block)
-        blocks.append(with_columns(values[:, columns], targets, adata.n_vars))
-    return sparse.vstack(blocks, format="csr", dtype=np.float32)
+    is_chosen = np.isin(np.arange(len(programmes.loadings)), chosen)
+    imputed = sparse.csr_matrix(adata.shape, dtype=np.float32)
+    for part, has in modality.by_panel():
+        is_measured = has[fitted.reducer.normaliser.features]
+        normaliser = fitted.reducer.normaliser.restricted(has)
+        own = np.flatnonzero(is_chosen[is_measured])
+        loadings = programmes.loadings[is_measured][own]
+        columns = normaliser.features[own]
+        targets = var_positions(adata, part.place, part.columns)[columns]
+        n_blocks = len(part.cells) * max(len(own), _NARROWEST) // BLOCK_ENTRIES + 1
+        blocks = []
+        for rows in np.array_split(np.arange(len(part.cells)), n_blocks):
+            block = part.matrix.keep_rows(rows).read()
+            decoded = part.encoding.decode(block)
+            expected = factors[part.matrix.rows[rows]] @ loadings.T
+            if threshold:
+                depth = normaliser(decoded)[1]
+                expected -= programmes.threshold * depth[:, None]
+            is_gap = (dense(block[:, columns]) == 0) & (targets >= 0)
+            counts = sparse.csr_matrix(normaliser.restore(np.maximum(expected, 0) * is_gap, own, decoded))
+            values = part.encoding.encode(with_columns(counts, columns, block.shape[1]), block)
+            blocks.append(with_columns(values[:, columns], targets, adata.n_vars))
+        imputed += indicator(part.matrix.rows, adata.n_obs).T @ sparse.vstack(blocks, format="csr", dtype=np.float32)
+    return imputed

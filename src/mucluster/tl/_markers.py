@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Literal, get_args
 
 import numpy as np
@@ -16,14 +15,13 @@ from .._io._read import read_views
 from .._io._selection import Modalities, Names, Selection
 from .._io._stored import default_key, used_batch_key, used_modalities
 from .._math._backend import Backend
-from .._math._linear import Block, stack, widen
+from .._math._linear import Block
 from .._math._sample import sample_by_group
 from .._quiet import quiet_scanpy
-from .._screen._samples import find_samples
-from .._screen._scan import scan
-from .._screen._unmeasured import with_batch_panels
+from .._screen._screening import as_measured
 from .._space._complete import read_completed
-from .._space._normalise import Normaliser
+from .._space._normalise import Normaliser, read_normalised
+from .._space._panels import Panels
 from .._space._views import Modality
 
 Test = Literal["t-test", "t-test_overestim_var", "wilcoxon"]
@@ -82,15 +80,13 @@ def markers(
         modalities = [name for name in used_modalities(data, key) or () if name in handler.names] or None
 
     selection = Selection(
-        modalities=modalities, layer=layer, mask_obs=labels.notna(), batch_key=_batch_key(handler, key)
+        modalities=modalities, layer=layer, mask_obs=labels.notna(), batch_key=used_batch_key(handler, key)
     )
-    views = read_views(handler, selection, fewest_cells=1).views
-    views = replace(views, modalities={name: scan(own, views).modality for name, own in views.modalities.items()})
+    views = as_measured(read_views(handler, selection, for_fit=False).views)
     clusters = labels.reindex(views.cell_names).cat.codes.to_numpy(dtype=int)
 
     parts = []
     for modality in views.modalities.values():
-        modality = with_batch_panels(modality, find_samples(modality, views), None)
         rows = sample_by_group(clusters[modality.cells], max(max_cells, SMALLEST_CLUSTER), backend)
         if len(rows):
             parts += _rank(modality.keep_rows(rows), clusters, n_features, method)
@@ -102,25 +98,15 @@ def markers(
     return table.assign(cluster=pd.Categorical.from_codes(table["cluster"], labels.cat.categories))
 
 
-def _batch_key(handler: DataHandler, key: str) -> str | None:
-    """Return the batches that the result was fitted with, if the object still has them."""
-    name = used_batch_key(handler.data, key)
-    return name if any(name in owner.obs for owner in (handler.data, *handler.tables.values())) else None
-
-
 def _rank(modality: Modality, clusters: np.ndarray, n_features: int, method: Test) -> list[pd.DataFrame]:
     """Return a table of one modality's best features. Each is tested among the cells that were measured with it."""
     sample = read_completed(modality, modality.cells, Backend.create())
     normaliser = Normaliser.fit(sample, modality.kind, modality.encoding)
-    parts = list(modality.by_panel())
-    values = stack([widen(normaliser.restricted(has)(part.read(part.cells))[0], has) for part, has in parts])
-    own_clusters = clusters[np.concatenate([part.cells for part, _ in parts])]
-    sizes = [len(part.cells) for part, _ in parts]
-    patterns, blocks = np.unique([has for _, has in parts], axis=1, return_inverse=True)
+    values = read_normalised(modality.by_panel(), normaliser, modality.cells)[0]
+    own_clusters = clusters[modality.cells]
+    panels = modality.panels or Panels.whole(np.ones(len(modality.cells), bool), len(modality.feature_names))
     tables = []
-    for block, pattern in enumerate(patterns.T):
-        rows = np.repeat(pattern, sizes)
-        columns = np.flatnonzero(blocks.ravel() == block)
+    for rows, columns in panels.blocks():
         names = modality.feature_names[columns]
         tables += _test(values[rows][:, columns], own_clusters[rows], names, n_features, method)
     if not tables:
