@@ -22,6 +22,7 @@ ABLATIONS = {
         {"merge_threshold": 0.3},
         {"merge_threshold": 0.6},
         {"resolution": 6},
+        {"look_again": False},
         {"clustering_weight": 10},
     ],
     "plnmfg": [

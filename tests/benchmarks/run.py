@@ -5,6 +5,9 @@ robustness DATA  thinned counts, noise, seeds, confidence, batches, a mosaic, an
 analyses DATA    ablations, sensitivity, convergence, and the papers' own data sets
 batches DATA     the batch correction beside harmonypy
 graphs DATA      accuracy with scanpy's graph, or muon's WNN, as neighbors_key
+atlas            120 simulated types
+nulls DATA       false splits of one population
+steadiness DATA  the number of types under other settings, and the calibration of the confidence
 scale            time and peak memory on large simulations, beside scranpy
 width            the time of every other public path
 stream           the peak memory of clustering a file that is much larger
@@ -23,7 +26,19 @@ warnings.simplefilter("ignore")
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    commands = ["compare", "robustness", "analyses", "batches", "graphs", "scale", "width", "stream"]
+    commands = [
+        "compare",
+        "robustness",
+        "analyses",
+        "batches",
+        "graphs",
+        "atlas",
+        "nulls",
+        "steadiness",
+        "scale",
+        "width",
+        "stream",
+    ]
     parser.add_argument("command", choices=commands)
     parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("--methods", nargs="+", default=["scunc", "plnmfg", "scranpy", "muon_wnn"])
@@ -32,10 +47,10 @@ def main():
     parser.add_argument("--told-k", action="store_true", help="give mucluster the true number of types")
     parser.add_argument("--device", default="cpu")
     arguments = parser.parse_args()
-    from benchmarks import accuracy, speed
+    from benchmarks import accuracy, hierarchy, speed
 
-    module = accuracy if hasattr(accuracy, arguments.command) else speed
-    if arguments.folder is None and arguments.command not in {"scale", "width", "stream"}:
+    module = next(module for module in (accuracy, hierarchy, speed) if hasattr(module, arguments.command))
+    if arguments.folder is None and arguments.command not in {"atlas", "scale", "width", "stream"}:
         parser.error(f"{arguments.command} needs a folder")
     getattr(module, arguments.command)(arguments)
 

@@ -126,6 +126,7 @@ def _paths(n, device, folder):
     genes = mc.tl.top_features(mdata, key="plnmfg").query("modality == 'rna'")["feature"].unique()[:20]
     calls = {
         "cut": lambda: mc.tl.cut(mdata, 20),
+        "splits": lambda: mc.tl.splits(mdata),
         "impute, 20 genes": lambda: mc.tl.impute(mdata, genes),
         "markers": lambda: mc.tl.markers(mdata),
         "stability, 2 runs": lambda: mc.tl.stability(mdata, n_runs=2, device=device),

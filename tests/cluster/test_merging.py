@@ -15,12 +15,17 @@ from mucluster._cluster._embedder import Refinement
 from mucluster._cluster._graph import build_graph
 from mucluster._cluster._hierarchy import Hierarchy
 from mucluster._cluster._leaves import move_cells
-from mucluster._cluster._pairs import Measurements, PairScores
-from mucluster._cluster._scores import Cluster, dip_p_value, discriminant, project, valley
+from mucluster._cluster._lineages import link_types
+from mucluster._cluster._pairs import PairScores
+from mucluster._cluster._scores import Cluster, dip_p_value, discriminant, project
 from mucluster._cluster._search import Search
 from mucluster._cluster._settings import HierarchySettings
-from mucluster._cluster._split import overlap_evidence, valley_evidence
-from mucluster._cluster._tree import split_until
+from mucluster._cluster._sparse import SparseFeatures
+from mucluster._cluster._split import Evidence, is_flat, overlap_margin, true_overlap
+from mucluster._cluster._tester import Measurements
+from mucluster._cluster._tester import Tester as PairTester
+from mucluster._cluster._tree import Join, Tree, split_until
+from mucluster._cluster._valley import valley
 from mucluster._math._backend import host
 from mucluster._space._joint import JointSpace
 from mucluster._space._noise import counting_noise
@@ -56,9 +61,9 @@ def test_the_discriminant_is_scikit_learns_shrunk_one():
 def test_no_valley_opens_between_random_halves_of_many_columns():
     rng = np.random.default_rng(0)
     pairs = [[Cluster(rng.normal(size=(20, 200))) for _ in range(2)] for _ in range(40)]
-    assert np.mean([valley_evidence(a, b) > 0 for a, b in pairs]) <= 0.05
+    assert np.mean([Evidence.measure(*project(a, b, "evidence")).kind != "none" for a, b in pairs]) <= 0.05
     seen = [valley(a.points @ discriminant(a, b), b.points @ discriminant(a, b)) for a, b in pairs]
-    assert np.mean([depth > 2 * error for depth, error in seen]) > 0.5
+    assert np.mean([found.significance > 2.5 for found in seen]) > 0.5
 
 
 def test_counting_noise_is_that_between_two_draws_of_the_same_cells(backend):
@@ -71,31 +76,52 @@ def test_counting_noise_is_that_between_two_draws_of_the_same_cells(backend):
 
 
 def test_overlap_that_is_counting_noise_is_forgiven():
-    assert overlap_evidence(0.05, noise=0) == pytest.approx(0)
-    assert overlap_evidence(0.1, noise=0) < 0 < overlap_evidence(0.1, noise=0.8)
+    assert overlap_margin(true_overlap(0.05, 1000, noise=0)) == pytest.approx(0)
+    assert overlap_margin(true_overlap(0.1, 1000, noise=0)) < 0 < overlap_margin(true_overlap(0.1, 1000, noise=0.8))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("n_cells", [60, 150, 400, 1500])
-def test_one_population_is_seldom_split(fit, n_cells):
-    n_split = sum(fit(simulated(n_cells, n_types=1, rng=seed)).nunique() > 1 for seed in range(20))
-    assert n_split <= 1
+def test_one_population_is_seldom_split(fit, tool, n_cells):
+    populations = [simulated(n_cells, n_types=1, rng=seed) for seed in range(20)]
+    assert sum(fit(mdata).nunique() * mdata.obs[f"{tool}_fine"].nunique() > 1 for mdata in populations) <= 1
 
 
 @pytest.mark.parametrize("shape", [stats.norm(), stats.uniform(), stats.gamma(2)])
 def test_one_hump_does_not_sag(shape):
     values = np.sort(shape.rvs(5000, random_state=0))
-    sag, error = valley(values[:3500], values[3500:])
-    assert sag < 2 * error
+    assert valley(values[:3500], values[3500:]).significance < 2
 
 
 def test_a_shoulder_sags_though_it_has_no_dip():
     rng = np.random.default_rng(0)
     values = np.sort(np.r_[rng.normal(0, 1, 5000), rng.normal(3.3, 1, 500)])
     left, right = values[values < 2.3], values[values >= 2.3]
-    sag, error = valley(left, right)
     assert dip_p_value(left, right) > 0.05
-    assert sag > 2 * error
+    assert valley(left, right).significance > 2.5
+
+
+@pytest.mark.parametrize("n_cells", [60, 300, 3000])
+@pytest.mark.parametrize("shape", [stats.norm(), stats.uniform(), stats.expon(), stats.t(3), stats.lognorm(0.7)])
+def test_the_error_rate_holds_wherever_one_population_is_cut(shape, n_cells):
+    rng = np.random.default_rng(0)
+    samples = np.sort(shape.rvs((300, n_cells), random_state=rng))
+    cuts = (n_cells * rng.uniform(0.1, 0.95, 300)).astype(int)
+    found = [Evidence.measure(values[:cut], values[cut:]) for values, cut in zip(samples, cuts, strict=True)]
+    assert np.mean([evidence.kind != "none" for evidence in found]) <= 0.05
+    assert np.mean([evidence.kind == "valley" for evidence in found]) <= 0.01
+
+
+@pytest.mark.parametrize(("gap", "kind"), [(1, "none"), (3.5, "graded"), (6, "valley")])
+def test_the_gap_between_two_gaussians_decides_the_kind(gap, kind):
+    values = np.random.default_rng(0).normal([[0], [gap]], 1, (2, 1000)).ravel()
+    assert Evidence.measure(values[values < gap / 2], values[values >= gap / 2]).kind == kind
+
+
+def test_an_even_spread_is_flat_and_a_gaussian_is_not():
+    rng = np.random.default_rng(0)
+    assert is_flat(rng.uniform(0, 1, 100), rng.uniform(1, 2, 100))
+    assert not is_flat(*rng.normal(size=(2, 100)))
 
 
 SETTINGS = HierarchySettings(
@@ -105,6 +131,7 @@ SETTINGS = HierarchySettings(
     flavor="igraph",
     merge_rule="evidence",
     merge_threshold=0.5,
+    look_again=True,
     max_cells=1000,
     min_clusters=1,
     patience=1,
@@ -147,11 +174,12 @@ def test_micro_clusters_merge_into_the_blobs_with_any_embedder(backend, flavor, 
     cells, truth = blobs(backend)
     embedder = Identity()
     settings = replace(SETTINGS, flavor=flavor, merge_rule=rule, merge_threshold=threshold, patience=2)
-    hierarchy = Hierarchy.fit(cells, None, embedder, settings, backend)
+    hierarchy, placement = Hierarchy.fit(cells, np.arange(900), embedder, settings, backend)
     assert hierarchy.tree.n_leaves > 6
     assert hierarchy.tree.n_roots == 1
     assert embedder.seen == [3, 3]
-    assert ari(truth, hierarchy.place(cells, embedder, backend).clusters) == 1
+    assert ari(truth, placement.clusters) == 1
+    np.testing.assert_array_equal(hierarchy.place(cells, embedder, backend).leaves, placement.leaves)
 
 
 def test_pairs_are_judged_on_the_cells_that_they_have_after_a_move(backend):
@@ -171,11 +199,18 @@ def test_scores_after_joining_equal_those_of_the_joined_partition(backend, rule)
     points = host(cells.joint)
     graph = build_graph(cells.joint, 20, backend).connectivities
     assert abs(graph - graph.T).max() == 0
-    measurements = Measurements(np.arange(900), np.random.default_rng(0).normal(0, 0.1, points.shape), [])
+    measurements = Measurements(
+        np.arange(900),
+        np.random.default_rng(0).normal(0, 0.1, points.shape),
+        [],
+        points,
+        [10],
+        SparseFeatures.of(cells),
+    )
     finer = np.where(np.arange(900) < 500, truth, truth + 1) + (np.arange(900) < 250)
-    pairs = PairScores(points, graph, finer, np.full(4, -1), rule, measurements)
+    pairs = PairScores(PairTester(points, graph, finer, rule, measurements), np.arange(4), np.full(4, -1))
     pairs.join(0, 1)
-    expected = PairScores(points, graph, truth, np.full(3, -1), rule, measurements)
+    expected = PairScores(PairTester(points, graph, truth, rule, measurements), np.arange(3), np.full(3, -1))
     np.testing.assert_allclose(pairs.matrix(), expected.matrix(), atol=1e-4)
 
 
@@ -206,3 +241,14 @@ def test_splitting_gives_exactly_that_many_clusters(n, k, identical):
     sizes = np.bincount(split_until(points, np.zeros(n, int), k))
     assert len(sizes) == k
     assert sizes.min() >= 2
+
+
+def test_lineages_end_at_the_widest_gap_and_doublets_join_first():
+    rng = np.random.default_rng(0)
+    lineages = np.repeat(np.arange(3), 3)
+    centres = 10 * np.eye(3, 20)[lineages] + rng.normal(size=(9, 20))
+    centres = np.vstack([centres, 0.6 * centres[0] + 0.4 * centres[3]])
+    links = link_types(centres, np.r_[np.full(9, 1000), 20], np.full(10, -1), [20], np.ones(1))
+    assert [link.are_kin for link in links] == [True] * 7 + [False] * 2
+    tree = Tree.of_joins(10, [Join(link.a, link.b, 0) for link in links])
+    assert tree.cut(3).tolist() == [*lineages, 0]

@@ -52,7 +52,7 @@ def test_a_file_of_version_1_with_batches_and_gaps_gives_what_it_gave(key, tmp_p
     assert "no test" in mc.pl.dip(reference, 0, 1, key=key, show=False).get_title()
     plt.close("all")
     assert mc.tl.markers(reference, key=key)["cluster"].nunique() == reference.obs[key].nunique()
-    assert mc.tl.stability(reference, key=key, n_runs=1)["jaccard"].median() > 0.8
+    assert mc.tl.stability(reference, key=key, n_runs=3)["jaccard"].median() > 0.8
     assert snapshot(reference) == before
 
     mc.tl.cut(reference, 6, key=key, key_added="cut")
@@ -85,7 +85,7 @@ def test_a_missing_or_broken_field_is_named(fitted, tool, version):
     mdata = fitted if version == 2 else mudata.read_h5mu(DATA / "mosaic_format1.h5mu")
     pristine = deepcopy(mdata.uns[tool])
     for path, group, name in list(fields(mdata.uns[tool])):
-        if path in NOT_NEEDED or (version, path) == (1, "model/embedder/scaling/features"):
+        if path in NOT_NEEDED or (version == 1 and path in {"model/embedder/scaling/features", "model/numbers"}):
             continue
         value = group.pop(name)
         with pytest.raises(ValueError, match=rf"'{tool}' is damaged: uns.*\['{name}'\] is missing"):

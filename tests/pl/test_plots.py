@@ -33,7 +33,9 @@ def test_merge_tree(fitted, tool):
     assert {label.get_text() for label in ax.get_yticklabels()} == {
         f"{c} ({n})" for c, n in fitted.obs[tool].value_counts().items()
     }
-    assert len(ax.lines) == len(fitted.uns[tool]["tree"]["merges"]) + 1
+    assert sorted(text.get_text() for text in ax.texts) == sorted(
+        f"{z:.0f}" for z in mc.tl.splits(fitted, key=tool)["significance"]
+    )
 
 
 def test_dip_draws_remote_clusters_without_a_score(fitted, tool):

@@ -78,7 +78,9 @@ def test_every_slot(fit, tool, modalities):
 def test_nothing_else_changes(tool, mdata):
     before, result = snapshot(mdata), getattr(mc.tl, tool)(mdata, copy=True, key_added="mine")
     assert snapshot(mdata) == before
-    assert set(result.obs) - set(mdata.obs) == {"mine", "mine_confidence", "mine_weight_rna", "mine_weight_adt"}
+    assert set(result.obs) - set(mdata.obs) == {
+        f"mine{s}" for s in ("", "_coarse", "_fine", "_confidence", "_weight_rna", "_weight_adt")
+    }
     assert set(result.uns) == {"mine", "mine_muon"}
 
 

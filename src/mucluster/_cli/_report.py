@@ -66,8 +66,8 @@ def _section(mdata: MuData, key: str) -> str:
 <h3>Clusters and their markers</h3>{_table(_clusters(mdata, key))}
 <h3>Modality weights</h3><p>How much of what sets each cluster apart comes from each modality.</p>
 {_image(mc.pl.modality_weights(mdata, key=key, show=False), "Modality weights by cluster")}
-<h3>Merge tree</h3><p>Micro-clusters merge from left to right, and the dashed line is the cut. A score near 1 means one
-population, and near 0 two.</p>{_image(mc.pl.merge_tree(mdata, key=key, show=False), "Merge tree")}
+<h3>Merge tree</h3><p>Lineages split into types and states from left to right. Each split has its significance, in
+standard errors.</p>{_image(mc.pl.merge_tree(mdata, key=key, show=False), "Merge tree")}
 """
 
 

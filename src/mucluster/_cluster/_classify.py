@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -17,7 +18,22 @@ _DEGREES = 5  # Heavy tails, so that a wide cluster does not take every outlier.
 _SHRINKAGE = 0.1  # Of the mean variance, added in every direction; more where cells are few.
 _SPREAD_FLOOR = 0.02  # Of the mean spread, for a cluster of a few cells that happen to be alike.
 _ROUNDING = 1e-6  # Of float32, for clusters of identical cells.
-_TEMPERATURE = 3  # Coordinates are not independent, so the mixture's own probability is near 1 almost everywhere.
+_TEMPERATURES = np.geomspace(0.5, 32, 25)  # Steps of a fifth, which move no probability by more than 0.04.
+
+USUAL_TEMPERATURE = 3.0
+"""For values that are not counts. Coordinates are not independent, so the mixture alone is sure almost everywhere."""
+
+
+@dataclass(frozen=True)
+class Replicates:
+    """A sample of points, and the same again with other counting noise."""
+
+    points: torch.Tensor
+    again: Sequence[torch.Tensor]
+    weights: np.ndarray
+    """The number of cells that each stands for."""
+    counted_share: float
+    """Of the modalities' weight: the part whose noise is known."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +45,7 @@ class Classifier:
     """In whitened coordinates."""
     spreads: np.ndarray
     log_priors: np.ndarray
+    temperature: float = USUAL_TEMPERATURE
 
     @classmethod
     def fit(cls, points: torch.Tensor, labels: np.ndarray, assignment: Assignment, backend: Backend) -> Classifier:
@@ -54,6 +71,24 @@ class Classifier:
         priors = sizes.float() / n_points
         return cls(host(whitening), host(means @ whitening), host(spreads), host(priors.log()))
 
+    @property
+    def n_clusters(self) -> int:
+        """The number of components."""
+        return len(self.centres)
+
+    def calibrated(self, replicates: Replicates, backend: Backend) -> Classifier:
+        """Choose the temperature at which a point's probability is its chance of keeping its cluster."""
+        log_odds = self.log_odds(replicates.points, backend)
+        best = log_odds.max(1, keepdim=True)
+        clusters = host(best.indices).ravel()
+        kept = np.mean([self.predict(points, backend) == clusters for points in replicates.again], axis=0)
+        errors = []
+        for temperature in _TEMPERATURES.tolist():
+            probability = 1 / host(((log_odds - best.values) / temperature).exp().sum(1))
+            errors.append(replicates.weights @ (probability - kept) ** 2)
+        uncounted = USUAL_TEMPERATURE * (1 - replicates.counted_share)
+        return replace(self, temperature=max(float(_TEMPERATURES[np.argmin(errors)]), uncounted))
+
     def log_odds(self, points: torch.Tensor, backend: Backend) -> torch.Tensor:
         """Return the log of prior times density, up to a constant, for each point and cluster."""
         n_columns = points.shape[1]
@@ -69,4 +104,4 @@ class Classifier:
 
     def probabilities(self, points: torch.Tensor, backend: Backend) -> torch.Tensor:
         """Return the softened probability of each cluster for each point."""
-        return (self.log_odds(points, backend) / _TEMPERATURE).softmax(1)
+        return (self.log_odds(points, backend) / self.temperature).softmax(1)

@@ -1,4 +1,8 @@
-"""The fitted clusters: a tree of micro-clusters, a cut of it, and the rule that puts any cell in a leaf."""
+"""The fitted clusters: a tree, three cuts of it, and the rule that puts any cell in a leaf.
+
+A classifier gives a cell its branch. The splits inside that branch give its group, and the nearest of the group's
+leaves is its own.
+"""
 
 from __future__ import annotations
 
@@ -7,19 +11,23 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from scipy import sparse
 
+from .._branch._descend import Descent, descend
+from .._branch._divide import divide
+from .._branch._divider import Divider, branches_of_groups
 from .._math._backend import Backend, host
-from .._math._kmeans import closest
-from .._math._linear import BLOCK_ROWS
+from .._math._kmeans import closest, group_means
 from .._space._cells import JointCells
+from ._assemble import assemble, share_leaves
 from ._classify import Classifier
 from ._embedder import Embedder
+from ._graph import contract
 from ._leaves import find_exemplars, leaf_means, nearest_leaves
-from ._pairs import PairTest
 from ._search import Search
 from ._settings import HierarchySettings
-from ._tree import SMALLEST_CLUSTER, Tree
+from ._tests import NodeTest
+from ._tree import SMALLEST_CLUSTER, Cuts, Tree
+from ._trunk import Sorting, sort_cells
 
 _SAME_POINT = 1e-4  # Of a point's length: above the rounding of float32, and far below the distance between cells.
 
@@ -30,97 +38,132 @@ class Placement:
 
     cells: JointCells
     embedding: torch.Tensor
+    branches: np.ndarray
+    descent: Descent
     leaves: np.ndarray
     clusters: np.ndarray
-    """Numbered as in the tree's cut."""
+    """The types, numbered as in the tree's cut."""
     probability: np.ndarray
-    """Of each cell's most likely cluster."""
+    """Of each cell's type."""
+
+    def graph_points(self, backend: Backend) -> torch.Tensor:
+        """Return the embedding, with a column for each turn inside a branch, so that a graph shows those types too."""
+        turns = self.descent.turns
+        if not turns.size:
+            return self.embedding
+        branches = backend.index(self.branches)
+        centres = group_means(self.embedding, branches, int(self.branches.max()) + 1)[0]
+        radius = (self.embedding - centres[branches]).norm(dim=1).median()
+        return torch.cat([self.embedding, radius * backend.tensor(turns)], 1)
 
 
 @dataclass(frozen=True)
 class Hierarchy:
-    """The result of the one clustering procedure. Clusters are numbered as in the tree's cut."""
+    """The result of the one clustering procedure. Clusters are numbered as in the tree's cuts."""
 
     tree: Tree
+    cuts: Cuts
     classifier: Classifier
+    dividers: Sequence[Divider]
+    leaf_groups: np.ndarray
     leaf_centres: np.ndarray
     exemplars: np.ndarray
     """Points that are held in a leaf which the classifier would all but empty. Usually there are none."""
     exemplar_leaves: np.ndarray
-    tests: Sequence[PairTest]
-    """The last test of each pair of clusters that touch."""
+    tests: Sequence[NodeTest]
 
     @classmethod
     def fit(
-        cls,
-        cells: JointCells,
-        graph: sparse.csr_matrix | None,
-        embedder: Embedder,
-        settings: HierarchySettings,
-        backend: Backend,
-    ) -> Hierarchy:
-        """Find the clusters of the training cells, and fit the embedder along the way. The graph may be the user's."""
-        search = Search(cells, graph, embedder, settings, backend)
+        cls, cells: JointCells, training: np.ndarray, embedder: Embedder, settings: HierarchySettings, backend: Backend
+    ) -> tuple[Hierarchy, Placement]:
+        """Find branches in the `training` cells, fitting the embedder along the way, and look into them with all cells.
+
+        Also return what :meth:`place` gives for these cells.
+        """
+        graph = None if cells.views.graph is None else contract(cells.views.graph, training)
+        search = Search(cells.subset(training, backend), graph, embedder, settings, backend)
+        looks_again = settings.look_again and settings.merge_rule == "evidence" and graph is None
+        if settings.n_clusters is not None:
+            # A number that is asked for is made up of the splits that hold, before any that do not.
+            n_missing = settings.n_clusters - search.tree.n_roots
+            n_inside = _count_inside(search, cells, embedder, settings, backend) if looks_again and n_missing > 0 else 0
+            search.aim_at(settings.n_clusters - min(n_inside, max(n_missing, 0)))
+            looks_again = n_inside > 0
         search.run()
-        points = host(search.points)
+
         classifier = Classifier.fit(search.points, search.labels, settings.assignment, backend)
-        tests = search.pairs.tests()
+        classifier = classifier.calibrated(search.replicates(), backend)
+        embedding = embedder.transform(cells, backend)
+        sorting = sort_cells(classifier, cells, embedding, embedder, backend)
+        divisions = (
+            divide(cells, sorting.branches, classifier.n_clusters, settings.merge_threshold, backend)
+            if looks_again
+            else []
+        )
+        dividers = [division.divider for division in divisions]
+        descent = descend(dividers, cells, sorting.branches, classifier.n_clusters, align=None)
+
+        group_branches = branches_of_groups(dividers, classifier.n_clusters)
+        groups = descent.groups[training]
+        leaf_groups = share_leaves(search, groups, group_branches)
+        has_left = (groups != leaf_groups[search.leaves]) & (group_branches[groups] == search.labels)
+        tree, cuts, tests = assemble(search, divisions, leaf_groups, has_left, settings)
+        group_centres = host(group_means(sorting.points, backend.index(descent.groups), len(group_branches))[0])
+        points = host(search.points)
         hierarchy = cls(
-            tree=search.complete_tree(),
+            tree=tree,
+            cuts=cuts,
             classifier=classifier,
-            leaf_centres=leaf_means(points, search.leaves),
+            dividers=dividers,
+            leaf_groups=leaf_groups,
+            leaf_centres=np.vstack(
+                [leaf_means(points, search.leaves), group_centres[leaf_groups[search.tree.n_leaves :]]]
+            ),
             exemplars=points[:0],
             exemplar_leaves=search.leaves[:0],
             tests=tests,
         )
-        clusters = hierarchy._classify(cells, search.points, embedder, backend)[0]
-        return hierarchy._with_exemplars(search.points, clusters, search.leaves, backend)
+        hierarchy = hierarchy._with_exemplars(search.points, groups, search.leaves, backend)
+        return hierarchy, hierarchy._placement(cells, embedding, sorting, descent, backend)
 
     @property
     def n_clusters(self) -> int:
-        """The number of clusters at the cut."""
-        return len(self.classifier.centres)
+        """The number of types."""
+        return self.cuts.types
 
     @property
     def leaf_clusters(self) -> np.ndarray:
-        """Each leaf's cluster."""
+        """Each leaf's type."""
         return self.tree.cut(self.n_clusters)
 
-    def place(self, cells: JointCells, embedder: Embedder, backend: Backend) -> Placement:
-        """Embed cells, and put each in the nearest leaf of its most likely cluster."""
+    @property
+    def leaf_branches(self) -> np.ndarray:
+        """Each leaf's branch."""
+        return branches_of_groups(self.dividers, self.classifier.n_clusters)[self.leaf_groups]
+
+    def place(self, cells: JointCells, embedder: Embedder, backend: Backend, *, align: bool | None = None) -> Placement:
+        """Embed cells, and put each in a leaf. For `align`, see :meth:`Model.apply`."""
         embedding = embedder.transform(cells, backend)
-        points = embedding if embedder.holds_clusters else cells.joint
-        clusters, probability = self._classify(cells, points, embedder, backend)
-        leaves = self._find_leaves(points, clusters, backend)
-        return Placement(cells, embedding, leaves, self.leaf_clusters[leaves], probability)
+        sorting = sort_cells(self.classifier, cells, embedding, embedder, backend)
+        descent = descend(self.dividers, cells, sorting.branches, self.classifier.n_clusters, align=align)
+        return self._placement(cells, embedding, sorting, descent, backend)
 
-    def _classify(
-        self, cells: JointCells, points: torch.Tensor, embedder: Embedder, backend: Backend
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return each cell's most likely cluster, and the probability of that."""
-        clusters = []
-        probability = []
-        for rows in np.array_split(np.arange(len(cells)), len(cells) // BLOCK_ROWS + 1):
-            probabilities = self.classifier.probabilities(points[backend.index(rows)], backend)
-            has_gap = ~cells.complete[rows]
-            if has_gap.any():
-                incomplete = cells.subset(rows[has_gap], backend)
-                probabilities[backend.index(np.flatnonzero(has_gap))] = self._averaged(incomplete, embedder, backend)
-            best = probabilities.max(1)
-            clusters.append(host(best.indices))
-            probability.append(host(best.values))
-        return np.concatenate(clusters), np.concatenate(probability)
+    def _placement(
+        self, cells: JointCells, embedding: torch.Tensor, sorting: Sorting, descent: Descent, backend: Backend
+    ) -> Placement:
+        leaves = self._find_leaves(sorting.points, descent.groups, backend)
+        return Placement(
+            cells=cells,
+            embedding=embedding,
+            branches=sorting.branches,
+            descent=descent,
+            leaves=leaves,
+            clusters=self.leaf_clusters[leaves],
+            probability=sorting.probability * descent.probability,
+        )
 
-    def _averaged(self, cells: JointCells, embedder: Embedder, backend: Backend) -> torch.Tensor:
-        """Average the probabilities over all stand-ins, so that no one of them decides a cell's label."""
-        probabilities = []
-        for filled in cells.with_each_stand_in(backend):
-            points = embedder.transform(filled, backend) if embedder.holds_clusters else filled.joint
-            probabilities.append(self.classifier.probabilities(points, backend))
-        return torch.stack(probabilities).mean(0)
-
-    def _find_leaves(self, points: torch.Tensor, clusters: np.ndarray, backend: Backend) -> np.ndarray:
-        leaves = nearest_leaves(host(points), clusters, self.leaf_centres, self.leaf_clusters)
+    def _find_leaves(self, points: torch.Tensor, groups: np.ndarray, backend: Backend) -> np.ndarray:
+        leaves = nearest_leaves(host(points), groups, self.leaf_centres, self.leaf_groups)
         if len(self.exemplars):
             exemplars = backend.tensor(self.exemplars)
             found = closest(points, exemplars)
@@ -129,16 +172,26 @@ class Hierarchy:
         return leaves
 
     def _with_exemplars(
-        self, points: torch.Tensor, clusters: np.ndarray, leaves: np.ndarray, backend: Backend
+        self, points: torch.Tensor, groups: np.ndarray, leaves: np.ndarray, backend: Backend
     ) -> Hierarchy:
         """Hold the most central cells of each leaf that would be too small, so that every cut has its clusters."""
         hierarchy = self
         is_held = np.zeros(self.tree.n_leaves, bool)
         while True:  # Holding a cell takes it from another leaf, which may then be too small in turn.
-            sizes = np.bincount(hierarchy._find_leaves(points, clusters, backend), minlength=self.tree.n_leaves)
+            sizes = np.bincount(hierarchy._find_leaves(points, groups, backend), minlength=self.tree.n_leaves)
             too_small = (sizes < SMALLEST_CLUSTER) & ~is_held
             if not too_small.any():
                 return hierarchy
             is_held |= too_small
             held = find_exemplars(host(points), leaves) & is_held[leaves]
             hierarchy = replace(self, exemplars=host(points)[held], exemplar_leaves=leaves[held])
+
+
+def _count_inside(
+    search: Search, cells: JointCells, embedder: Embedder, settings: HierarchySettings, backend: Backend
+) -> int:
+    """Count the splits that hold inside the present clusters."""
+    classifier = Classifier.fit(search.points, search.labels, settings.assignment, backend)
+    points = embedder.transform(cells, backend) if embedder.holds_clusters else cells.joint
+    branches = sort_cells(classifier, cells, points, embedder, backend).branches
+    return len(divide(cells, branches, classifier.n_clusters, settings.merge_threshold, backend))

@@ -1,4 +1,4 @@
-"""Measure the gap between two clusters: a line through them, and the dip and the valley along it."""
+"""Measure the gap between two clusters: a line through them, and the dip along it."""
 
 from __future__ import annotations
 
@@ -21,16 +21,6 @@ _FOLDS = 3  # Two thirds of the cells find nearly the direction that all do.
 # From the authors' code of scUNC.
 _UNEQUAL = 3
 _SMALLEST_BALANCED = 100
-
-# The density between two clusters' medians, which are at 0 and 1.
-_STEPS = np.linspace(0, 1, 11)
-_INNER_STEPS = slice(2, -2)  # Next to a median, the density differs too little from that at the median.
-_BANDWIDTH = 0.12  # About the distance between steps.
-_MARGIN = 0.5  # Four bandwidths beyond each median.
-_BINS = 200
-_BIN_CENTRES = (np.arange(_BINS) + 0.5) / _BINS * (1 + 2 * _MARGIN) - _MARGIN
-_KERNEL = np.exp(-0.5 * ((_BIN_CENTRES - _STEPS[:, None]) / _BANDWIDTH) ** 2)
-_PSEUDOCOUNT = 0.5  # Jeffreys' prior for a count, which keeps an empty valley finite.
 
 
 @dataclass(frozen=True)
@@ -116,30 +106,6 @@ def project(a: Cluster, b: Cluster, rule: MergeRule) -> tuple[np.ndarray, np.nda
 def dip_p_value(left: np.ndarray, right: np.ndarray) -> float:
     """Return the paper's score: the lowest p-value of the dip test (Hartigan and Hartigan 1985)."""
     return min(float(diptest(sample, sort_x=False)[1]) for sample in _dip_samples(left, right))
-
-
-def valley(left: np.ndarray, right: np.ndarray) -> tuple[float, float]:
-    """Return the depth of the valley between the clusters' medians, and the standard error of that.
-
-    The depth is how far the log density falls below the straight line between its values at the medians. One hump, be
-    it Gaussian, flat or skewed, has a concave log density, which never does. A small type on the shoulder of a large
-    one makes no second mode for the dip to find, but it does make such a valley.
-    """
-    start = np.median(left)
-    stop = np.median(right)
-    if stop <= start:
-        return -1.0, 1.0
-    places = (np.concatenate([left, right]) - start) / (stop - start)
-    bins = (places + _MARGIN) * _BINS / (1 + 2 * _MARGIN)
-    counts = np.bincount(bins[(bins >= 0) & (bins < _BINS)].astype(int), minlength=_BINS)
-    density = _KERNEL @ counts + _PSEUDOCOUNT
-    line = (1 - _STEPS) * math.log(density[0]) + _STEPS * math.log(density[-1])
-    depth = (line - np.log(density))[_INNER_STEPS]
-    # A count that is smoothed with a Gaussian of height 1 has a variance of its mean over the root of 2.
-    variance = (1 / density + (1 - _STEPS) ** 2 / density[0] + _STEPS**2 / density[-1]) / math.sqrt(2)
-    error = np.sqrt(variance)[_INNER_STEPS]
-    deepest = (depth - error).argmax()
-    return float(depth[deepest]), float(error[deepest])
 
 
 def _dip_samples(left: np.ndarray, right: np.ndarray) -> list[np.ndarray]:

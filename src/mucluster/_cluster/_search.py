@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from scipy import sparse
@@ -13,19 +15,25 @@ from .._math._sample import sample_by_group
 from .._space._cells import JointCells
 from .._space._noise import counting_noise
 from ._classes import leaf_classes, split_by_class
-from ._classify import Classifier
+from ._classify import Classifier, Replicates
 from ._embedder import Clusters, Embedder
 from ._graph import absorb_small, build_graph, by_shared_neighbors, micro_clusters
-from ._leaves import move_cells
-from ._pairs import Measurements, PairScores
+from ._leaves import leaf_means, move_cells
+from ._lineages import Link, link_types
+from ._pairs import PairScores
 from ._settings import HierarchySettings
+from ._sparse import SparseFeatures
+from ._tester import Measurements, Tester
 from ._tree import Tree, split_until
 
 _NOISE_SAMPLE = 40  # Cells of each micro-cluster. Those of a pair give the variance of the noise to a sixth.
+_OVERLAP_NEIGHBORS = (
+    20  # The overlap that types may have is one between lists of this length, whatever Leiden is given.
+)
 
 
 class Search:
-    """The state of the search. It starts by fitting the embedder, and finding micro-clusters in what that learned."""
+    """The state of the search. It starts by fitting the embedder, and merging micro-clusters of what that learned."""
 
     def __init__(
         self,
@@ -35,29 +43,30 @@ class Search:
         settings: HierarchySettings,
         backend: Backend,
     ) -> None:
-        self._joint = host(cells.joint)
+        self.joint = host(cells.joint)
+        self.points = embedder.fit(cells, backend)
+        self._cells = cells
         self._embedder = embedder
         self._settings = settings
         self._backend = backend
-        self.points = embedder.fit(cells, backend)
-        if graph is None:
-            graph = build_graph(self.points, settings.n_neighbors, backend, connect=False).connectivities
-            self._overlap_graph = graph
-        else:  # The overlap that types may have is one between Jaccard weights.
-            self._overlap_graph = by_shared_neighbors(graph)
-        self._graph = graph
+        self._graph, self._overlap_graph = self._graphs(graph)
+        self._aim: int | None = None
 
         points = host(self.points)
-        leaves = micro_clusters(graph, settings.resolution, settings.flavor, backend)
-        leaves = absorb_small(leaves, graph, points)
+        leaves = micro_clusters(self._graph, settings.resolution, settings.flavor, backend)
+        leaves = absorb_small(leaves, self._graph, points)
         leaves = split_until(points, leaves, settings.n_clusters or 1)
         classes = np.full(len(cells), -1) if cells.views.classes is None else cells.views.classes
         self.leaves = split_by_class(points, leaves, classes)
         self._leaf_classes = leaf_classes(self.leaves, classes)
-        sample = sample_by_group(self.leaves, _NOISE_SAMPLE if settings.merge_rule == "evidence" else 0, backend)
-        self._measurements = Measurements(sample, counting_noise(cells, sample, backend), cells.own_values())
+        sample = sample_by_group(self.leaves, _NOISE_SAMPLE, backend)
+        noise = counting_noise(cells, sample, backend)
+        self.measurements = Measurements(
+            sample, noise, cells.own_values(), self.joint, cells.widths, SparseFeatures.of(cells)
+        )
         self.tree = Tree.unmerged(len(self._leaf_classes))
         self._score_pairs()
+        self._merge(settings.merge_threshold, settings.min_clusters if settings.n_clusters is None else 1)
 
     @property
     def leaf_labels(self) -> np.ndarray:
@@ -69,26 +78,83 @@ class Search:
         """Each cell's cluster."""
         return self.leaf_labels[self.leaves]
 
+    def aim_at(self, n_clusters: int) -> None:
+        """Take merges back, or join the most similar types, until there are so many clusters. They then stay."""
+        self._aim = n_clusters
+        if n_clusters >= self.tree.n_roots:
+            self._undo_merges(n_clusters)
+        elif self._settings.merge_rule == "dip":
+            self._merge(-math.inf, n_clusters)
+        else:
+            first_leaves = self.tree.roots
+            for link in self.links()[: self.tree.n_roots - n_clusters]:
+                self.tree = self.tree.with_merge(first_leaves[link.a], first_leaves[link.b], 0)
+        self._score_pairs()
+
     def run(self) -> None:
-        """Merge, then refine, reassign and merge in turn, until `patience` such rounds bring no merge."""
-        self._merge_similar()
+        """Refine, reassign and merge in turn, until `patience` such rounds bring no merge."""
+        settings = self._settings
         n_idle = 0
-        while n_idle < self._settings.patience:
+        while n_idle < settings.patience:
             refinement = self._embedder.refine(Clusters(self.labels, self.pairs.matrix(), self._graph))
             self.points = refinement.points
             self._move(self._reassigned() if refinement.labels is None else refinement.labels)
-            n_idle = 0 if self._merge_similar() else n_idle + 1
+            has_merged = self._merge(settings.merge_threshold, self._aim or settings.min_clusters)
+            n_idle = 0 if has_merged else n_idle + 1
 
-    def complete_tree(self) -> Tree:
-        """Merge on, down to one cluster. That ends the search."""
-        self._merge(-math.inf, 1)
-        return self.tree
+    def links(self) -> list[Link]:
+        """Return the order in which the present clusters join, as types."""
+        labels = self.labels
+        centres = leaf_means(self.joint, labels)
+        return link_types(centres, np.bincount(labels), self._classes(), self._cells.widths, self._cells.weights)
 
-    def _merge_similar(self) -> bool:
-        """Merge the pairs that look like one population, or as many as `n_clusters` takes. Tell if there were any."""
-        if self._settings.n_clusters is None:
-            return self._merge(self._settings.merge_threshold, self._settings.min_clusters)
-        return self._merge(-math.inf, self._settings.n_clusters)
+    def replicates(self) -> Replicates:
+        """Return a sample of the cells as they are, and as other reads of them might be."""
+        sample = self.measurements.noise_cells
+        leaves = self.leaves[sample]
+        # Each takes the noise of another cell of its leaf. Two draws differ by the noise of both.
+        order = np.argsort(leaves, kind="stable")
+        noise = np.empty_like(self.measurements.noise)
+        noise[order] = math.sqrt(2) * self.measurements.noise[np.roll(order, 1)]
+        cells = self._cells.subset(sample, self._backend)
+        again = [replace(cells, joint=cells.joint + sign * self._backend.tensor(noise)) for sign in (1, -1)]
+        embedder = self._embedder
+        points = [embedder.transform(own, self._backend) if embedder.holds_clusters else own.joint for own in again]
+        weights = np.bincount(self.leaves)[leaves] / np.bincount(leaves)[leaves]
+        is_counted = [columns.any() for columns in np.split(noise, np.cumsum(cells.widths)[:-1], axis=1)]
+        counted_share = float(cells.weights @ is_counted) * embedder.uses_learned_weights
+        return Replicates(self.points[self._backend.index(sample)], points, weights, counted_share)
+
+    def tester(self, leaves: np.ndarray) -> Tester:
+        """Return the tests between the parts of a partition."""
+        rule = self._settings.merge_rule
+        # Training tightens whatever it is shown, so the evidence rule looks for valleys in the untrained joint space.
+        points = self.joint if rule == "evidence" else host(self.points)
+        return Tester(points, self._overlap_graph, leaves, rule, self.measurements)
+
+    def _graphs(self, given: sparse.csr_matrix | None) -> tuple[sparse.csr_matrix, sparse.csr_matrix]:
+        """Return the graph in which micro-clusters are found, and the Jaccard graph in which they overlap."""
+        if given is not None:
+            return given, by_shared_neighbors(given)
+        lengths = (self._settings.n_neighbors, _OVERLAP_NEIGHBORS)
+        graphs = {k: build_graph(self.points, k, self._backend, connect=False).connectivities for k in set(lengths)}
+        return graphs[lengths[0]], graphs[lengths[1]]
+
+    def _undo_merges(self, n_clusters: int) -> None:
+        """Take back the merges whose sides have the most significant valleys, from the top of each cluster."""
+        tree = self.tree
+        tester = self.tester(self.leaves)
+
+        @cache
+        def significance(step: int) -> float:
+            a, b = (tester.part(np.flatnonzero(side)) for side in tree.members[tree.children[step]])
+            return tester.evidence(a, b).significance
+
+        is_kept = np.ones(len(tree.merges), bool)
+        for _ in range(n_clusters - tree.n_roots):
+            tops = np.setdiff1d(np.flatnonzero(is_kept), tree.children[is_kept] - tree.n_leaves).tolist()
+            is_kept[max(tops, key=significance) if self._settings.merge_rule == "evidence" else tops[-1]] = False
+        self.tree = Tree(tree.n_leaves, tree.merges[is_kept], tree.scores[is_kept])
 
     def _merge(self, threshold: float, fewest: int) -> bool:
         """Merge the best pair while its score reaches `threshold` and over `fewest` clusters remain. Tell if any."""
@@ -112,7 +178,7 @@ class Search:
         likeliest = classifier.predict(self.points, self._backend)
         if self._settings.merge_rule != "evidence":
             return likeliest
-        links = (self._graph @ indicator(labels, self.tree.n_roots)).toarray()
+        links = (self._overlap_graph @ indicator(labels, self.tree.n_roots)).toarray()
         cells = np.arange(len(labels))
         return np.where(links[cells, likeliest] >= links[cells, labels], likeliest, labels)
 
@@ -121,10 +187,11 @@ class Search:
         self._score_pairs()
 
     def _score_pairs(self) -> None:
-        rule = self._settings.merge_rule
-        # Training tightens whatever it is shown, so the evidence rule looks for valleys in the untrained joint space.
-        points = self._joint if rule == "evidence" else host(self.points)
+        self.pairs = PairScores(self.tester(self.leaves), self.leaf_labels, self._classes())
+        self._first_leaves = self.tree.roots
+
+    def _classes(self) -> np.ndarray:
+        """Return the class that the user gave each cluster, or -1."""
         classes = np.full(self.tree.n_roots, -1)
         np.maximum.at(classes, self.leaf_labels, self._leaf_classes)
-        self.pairs = PairScores(points, self._overlap_graph, self.labels, classes, rule, self._measurements)
-        self._first_leaves = self.tree.roots
+        return classes

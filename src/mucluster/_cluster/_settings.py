@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from .._checks import check_choice, check_count, check_number
+from .._checks import check_choice, check_count, check_flag, check_number
 
 Flavor = Literal["igraph", "leidenalg"]
 MergeRule = Literal["evidence", "dip"]
@@ -27,6 +27,7 @@ class HierarchySettings:
     flavor: Flavor
     merge_rule: MergeRule
     merge_threshold: float
+    look_again: bool
     max_cells: int
     min_clusters: int
     patience: int
@@ -38,6 +39,7 @@ class HierarchySettings:
         check_choice("flavor", self.flavor, get_args(Flavor))
         check_choice("merge_rule", self.merge_rule, get_args(MergeRule))
         check_number("merge_threshold", self.merge_threshold)
+        check_flag("look_again", self.look_again)
         check_count("max_cells", self.max_cells, above=_FEWEST_TRAINING_CELLS - 1)
         check_count("min_clusters", self.min_clusters)
         check_count("patience", self.patience)

@@ -2,12 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 SMALLEST_CLUSTER = 2
 """scanpy's tests for markers fail on a cluster of one cell."""
+
+
+@dataclass(frozen=True)
+class Cuts:
+    """The number of clusters at three cuts of a tree."""
+
+    coarse: int
+    types: int
+    fine: int
+
+
+@dataclass(frozen=True)
+class Join:
+    """A merge, given by any one leaf of each side."""
+
+    a: int
+    b: int
+    score: float
 
 
 @dataclass(frozen=True)
@@ -24,6 +44,38 @@ class Tree:
     def unmerged(cls, n_leaves: int) -> Tree:
         """Start with each leaf on its own."""
         return cls(n_leaves, np.zeros((0, 2), np.int64), np.zeros(0))
+
+    @classmethod
+    def of_joins(cls, n_leaves: int, joins: Sequence[Join]) -> Tree:
+        """Make the merges that join the given leaves, in order."""
+        owners = np.arange(n_leaves)
+        merges = np.zeros((len(joins), 2), np.int64)
+        for merge, join in zip(merges, joins, strict=True):
+            merge[:] = sorted(owners[[join.a, join.b]])
+            owners[owners == merge[1]] = merge[0]
+        return cls(n_leaves, merges, np.array([join.score for join in joins]))
+
+    @cached_property
+    def children(self) -> np.ndarray:
+        """The two nodes that each merge joins. The leaves are the first nodes, and each merge makes the next."""
+        nodes = np.arange(self.n_leaves)
+        children = np.zeros_like(self.merges)
+        for step, (a, b) in enumerate(self.merges):
+            children[step] = nodes[[a, b]]
+            nodes[a] = self.n_leaves + step
+        return children
+
+    @cached_property
+    def members(self) -> np.ndarray:
+        """Nodes x leaves: which leaves each node holds."""
+        members = np.eye(self.n_leaves + len(self.merges), self.n_leaves, dtype=bool)
+        for step, (a, b) in enumerate(self.children):
+            members[self.n_leaves + step] = members[a] | members[b]
+        return members
+
+    def node_of(self, leaves: np.ndarray) -> int:
+        """Return the lowest node that holds all the given leaves."""
+        return int(self.members[:, leaves].all(1).argmax())
 
     @property
     def n_roots(self) -> int:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy import stats
 
 from .._cluster._hierarchy import Placement
@@ -18,50 +17,79 @@ _VOTERS_PER_CLUSTER = 1000  # Bounds the search, and still holds a list of neigh
 
 
 class Reference:
-    """The cells that a reference has now, with the model's cluster of each."""
+    """The cells that a reference has now, with the model's leaf of each."""
 
     def __init__(self, stored: StoredResult, backend: Backend) -> None:
-        leaves = stored.leaves()
-        self._labels = pd.Categorical(stored.column())
+        self._stored = stored
+        self._hierarchy = stored.result.model.hierarchy
+        self._leaves = np.where(stored.column().notna(), stored.leaves(), -1)
         self._points = stored.embedding()
         self._backend = backend
-        is_labelled = (leaves >= 0) & (self._labels.codes >= 0)
-        self._clusters = np.where(is_labelled, stored.result.model.hierarchy.leaf_clusters[leaves], -1)
-        if not is_labelled.any():
+        if self._leaves.max() < 0:
             raise ValueError(f"The reference has no cell left that is labelled in obs[{stored.key!r}].")
 
-    def labels(self, placement: Placement) -> pd.Categorical:
-        """Give each cell its cluster's present label, and none if the cluster is gone.
+    def has(self, level: str) -> bool:
+        """Tell whether the reference still has the labels that its fit wrote for a level."""
+        stored = self._stored
+        name = f"{stored.key}_{level}"
+        is_own = level in stored.data.uns[stored.key].get("columns", ()) and name not in stored.data.uns
+        return is_own and name in stored.data.obs
+
+    def labels(self, placement: Placement, level: str = "types") -> pd.Categorical:
+        """Give each cell the present label of its cluster at a level, and none if the cluster or its type is gone.
 
         In a cluster that the user has divided, the cell's neighbours there vote.
         """
-        codes = np.full(len(placement.clusters), -1)
-        for cluster in np.intersect1d(placement.clusters, self._clusters):
-            cells = np.flatnonzero(placement.clusters == cluster)
-            own_codes = np.where(self._clusters == cluster, self._labels.codes, -1).astype(np.int64)
-            present = np.unique(own_codes[own_codes >= 0])
+        labels = pd.Categorical(self._stored.column("" if level == "types" else f"_{level}"))
+        leaf_clusters = self._hierarchy.tree.cut(getattr(self._hierarchy.cuts, level))
+        known = self._of_leaves(leaf_clusters, labels.codes >= 0)
+        clusters = np.where(self._is_known(placement), leaf_clusters[placement.leaves], -1)
+        codes = np.full(len(clusters), -1)
+        for cluster in np.intersect1d(clusters, known[known >= 0]):
+            cells = np.flatnonzero(clusters == cluster)
+            present = np.unique(labels.codes[known == cluster])
             if len(present) == 1:
                 codes[cells] = present[0]
                 continue
-            voters = self._voters(placement.embedding[self._backend.index(cells)], np.minimum(own_codes, 0))
-            codes[cells] = stats.mode(own_codes[voters], axis=1).mode
-        return pd.Categorical.from_codes(codes, dtype=self._labels.dtype).remove_unused_categories()
+            voters = self._voters(placement, cells, np.where(known == cluster, 0, -1))
+            codes[cells] = stats.mode(labels.codes[voters], axis=1).mode
+        return pd.Categorical.from_codes(codes, dtype=labels.dtype).remove_unused_categories()
 
     def carry(self, column: pd.Series, placement: Placement) -> np.ndarray | pd.Categorical:
-        """Give each cell the commonest value, or the mean, among its neighbours; none if its cluster is gone."""
-        groups = np.where(column.notna().to_numpy(), self._clusters, -1)
-        if groups.max() < 0:
-            raise ValueError(f"`obs`: column {column.name!r} has no value for any clustered cell of the reference.")
-        voters = self._voters(placement.embedding, groups)
-        is_known = np.isin(placement.clusters, self._clusters)
-        if pd.api.types.is_float_dtype(column):
-            return np.where(is_known, column.to_numpy(dtype=float, na_value=np.nan)[voters].mean(1), np.nan)
-        values = pd.Categorical(column)
-        commonest = stats.mode(values.codes[voters], axis=1).mode
-        return pd.Categorical.from_codes(np.where(is_known, commonest, -1), dtype=values.dtype)
+        """Give each cell the commonest value, or the mean, among its neighbours; none if its type is gone.
 
-    def _voters(self, embedding: torch.Tensor, groups: np.ndarray) -> np.ndarray:
-        """Return each cell's nearest cells of the reference, among a sample of each of the `groups`."""
+        The embedding does not tell apart the types of a branch that was split, so there only a cell's own type votes.
+        """
+        hierarchy = self._hierarchy
+        types = self._of_leaves(hierarchy.leaf_clusters, column.notna().to_numpy())
+        if types.max() < 0:
+            raise ValueError(f"`obs`: column {column.name!r} has no value for any clustered cell of the reference.")
+        is_real = pd.api.types.is_float_dtype(column)
+        categories = pd.Categorical([] if is_real else column)
+        values = column.to_numpy(dtype=float, na_value=np.nan) if is_real else categories.codes
+
+        def vote(cells: np.ndarray, groups: np.ndarray) -> np.ndarray:
+            votes = values[self._voters(placement, cells, groups)]
+            return votes.mean(1) if is_real else stats.mode(votes, axis=1).mode
+
+        carried = vote(np.arange(len(placement.leaves)), types)
+        was_split = placement.descent.shares.any(1)
+        for own in np.intersect1d(placement.clusters[was_split], types):
+            cells = np.flatnonzero(was_split & (placement.clusters == own))
+            carried[cells] = vote(cells, np.where(types == own, 0, -1))
+        carried[~self._is_known(placement)] = np.nan if is_real else -1
+        return carried if is_real else pd.Categorical.from_codes(carried, dtype=categories.dtype)
+
+    def _of_leaves(self, by_leaf: np.ndarray, keep: np.ndarray) -> np.ndarray:
+        """Return the value of each reference cell's leaf, and -1 for the cells that have none or are not kept."""
+        return np.where(keep & (self._leaves >= 0), by_leaf[self._leaves], -1)
+
+    def _is_known(self, placement: Placement) -> np.ndarray:
+        return np.isin(placement.clusters, self._hierarchy.leaf_clusters[self._leaves[self._leaves >= 0]])
+
+    def _voters(self, placement: Placement, cells: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """Return some cells' nearest cells of the reference, among a sample of each of its `groups`."""
         candidates = sample_by_group(groups, _VOTERS_PER_CLUSTER, self._backend)
         points = self._backend.tensor(self._points[candidates])
-        return candidates[host(nearest(embedding, points, min(_VOTERS, len(candidates)))[1])]
+        queries = placement.embedding[self._backend.index(cells)]
+        return candidates[host(nearest(queries, points, min(_VOTERS, len(candidates)))[1])]

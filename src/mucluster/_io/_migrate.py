@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._cluster._pairs import N_BINS
+from .._cluster._classify import USUAL_TEMPERATURE
+from .._cluster._tests import N_BINS
 from .._math._backend import Backend, host
 from .._math._modes import computing
 from .._scunc._network import layer_shapes
@@ -27,26 +28,24 @@ def migrate(record: Group) -> Group:
 def _from_version_1(record: Group) -> dict[str, object]:
     """Fill in what version 1 did not store.
 
-    It has no corrections of its own batches, so every batch of a query is aligned anew, as it was then. It has no tests
-    of pairs, and finds its cells by name alone. Its pool is both the stand-ins and the landmarks. Nothing says how
-    often its features were detected, so a query's zeros are all values, as they were then.
+    It has no corrections of its own batches, so every batch of a query is aligned anew, as it was then. It has one
+    level and no tests, and finds its cells by name alone. Its pool is both the stand-ins and the landmarks. Nothing
+    says how often its features were detected, so a query's zeros are all values, as they were then.
     """
     model = record.group("model")
     names = model.texts("order", "modalities")
     stored = [model.group("modalities").group(name) for name in names]
     usage = record.group("modalities")
-    pool_clusters = model.counts("pool_labels", "pool")
     modalities = {name: _modality(own, usage.group(name)) for name, own in zip(names, stored, strict=True)}
     migrated = {
         **model.fields,
         "modalities": modalities,
-        "landmarks": {"points": _pool_in_joint_space(stored, len(pool_clusters)), "clusters": pool_clusters},
+        "landmarks": _pool_in_joint_space(stored, len(model.counts("pool_labels", "pool"))),
         "profiled": np.zeros(0, object),
         "profiles": {},
-        "labels": model.counts("numbers", "clusters"),
-        **_leaves_and_tests(record),
+        **_hierarchy(record, names),
     }
-    params = dict(record.group("params").fields)
+    params = {**record.group("params").fields, "look_again": False}
     if record.text("method") == "scunc":
         migrated["embedder"] = _network(model.group("embedder"), record.group("params"))
     else:
@@ -99,18 +98,30 @@ def _pool_in_joint_space(modalities: list[Group], n_cells: int) -> np.ndarray:
         return host(join(weightings, scores, backend))
 
 
-def _leaves_and_tests(record: Group) -> dict[str, object]:
+def _hierarchy(record: Group, names: np.ndarray) -> dict[str, object]:
     """Give all leaves one centre: a new cell then gets its cluster's first leaf, and only the cluster is shown."""
-    n_leaves = read_tree(record.group("tree")).n_leaves
-    whitening = record.group("model").group("classifier").numbers("whitening", "coordinates", "coordinates")
-    centres = np.zeros((n_leaves, len(whitening)), np.float32)
-    tests = {
-        "pairs": np.zeros((0, 2)),
-        "scores": np.zeros(0),
-        "spans": np.zeros((0, 2)),
-        "counts": np.zeros((0, 2, N_BINS)),
+    tree = read_tree(record.group("tree"))
+    classifier = record.group("model").group("classifier")
+    n_clusters, n_coordinates = classifier.numbers("centres", "clusters", "width").shape
+    centres = np.zeros((tree.n_leaves, n_coordinates), np.float32)
+    nothing = np.zeros(0)
+    tests = dict.fromkeys(
+        ("scores", "significance", "required", "rise", "depth", "distance", "overlap", "is_flat"), nothing
+    )
+    tests |= dict.fromkeys(("nodes", "spans"), np.zeros((0, 2)))
+    tests |= {"shares": np.zeros((0, len(names))), "counts": np.zeros((0, 2, N_BINS))}
+    terms = dict.fromkeys(("dividers", "n_features", "features", "weights", "means", "gaps"), nothing)
+    terms |= {"depth_slopes": nothing, "offsets": nothing, "batch_offsets": np.zeros((0, 0))}
+    return {
+        "classifier": {**classifier.fields, "temperature": USUAL_TEMPERATURE},
+        "cuts": dict.fromkeys(("coarse", "types", "fine"), n_clusters),
+        "dividers": {"groups": nothing, "priors": nothing, "terms": dict.fromkeys(names, terms)},
+        "leaf_groups": tree.cut(n_clusters),
+        "leaf_centres": centres,
+        "exemplars": centres[:0],
+        "exemplar_leaves": nothing,
+        "tests": tests,
     }
-    return {"leaf_centres": centres, "exemplars": centres[:0], "exemplar_leaves": np.zeros(0), "tests": tests}
 
 
 def _network(embedder: Group, params: Group) -> dict[str, object]:

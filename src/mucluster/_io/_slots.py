@@ -12,6 +12,9 @@ from ._handler import Data, DataHandler
 from ._result import Method
 from ._stored import is_record
 
+LEVELS = ("coarse", "fine")
+"""The suffixes of the labels above and below the types."""
+
 UNASSIGNED = "unassigned"
 """The label that the command line gives the cells that were not clustered."""
 
@@ -74,16 +77,26 @@ def earlier_slots(handler: DataHandler, key: str) -> list[Slot]:
     record = handler.data.uns.get(key)
     if is_record(record):
         usual = ["confidence", *(f"weight_{name}" for name in handler.names)]
-        return result_slots(handler, key, list(record.get("columns", usual)))
+        usual += LEVELS if record.get("format_version") != 1 else ()
+        suffixes = [suffix for suffix in record.get("columns", usual) if not _is_taken_over(handler, key, suffix)]
+        return result_slots(handler, key, suffixes)
     if is_note(record):
         return label_slots(handler, key)
+    parent, _, suffix = key.rpartition("_")
+    if record is None and suffix in LEVELS and is_record(handler.data.uns.get(parent)):
+        return _column_slots(handler, key) if suffix in handler.data.uns[parent].get("columns", ()) else []
     if record is None and _has_detached_labels(handler, key):
         columns = [name for _, owner in _owners(handler) for name in owner.obs if isinstance(name, str)]
         suffixes = [name.removeprefix(f"{key}_") for name in columns]
-        own = [suffix for suffix in suffixes if suffix == "confidence" or suffix.startswith("weight_")]
+        own = [suffix for suffix in suffixes if suffix in {"confidence", *LEVELS} or suffix.startswith("weight_")]
         loadings = [Slot(owner, prefix, "varm", f"{key}_loadings") for prefix, owner in _owners(handler)]
         return [slot for slot in result_slots(handler, key, own) if slot.attribute == "obs"] + loadings
     return []
+
+
+def free_levels(handler: DataHandler, key: str) -> list[str]:
+    """List the levels that a result can write: those whose names no other result has been given."""
+    return [level for level in LEVELS if not _is_taken_over(handler, key, level)]
 
 
 def is_note(value: object) -> bool:
@@ -115,6 +128,11 @@ def check_free(wanted: Sequence[Slot], own: Sequence[Slot], *, argument: str = "
             f"The result would replace {', '.join(taken)}, which mucluster has no record of writing under that name. "
             f"Choose another `{argument}`, or pass `overwrite=True`."
         )
+
+
+def _is_taken_over(handler: DataHandler, key: str, suffix: str) -> bool:
+    other = handler.data.uns.get(f"{key}_{suffix}")
+    return is_record(other) or is_note(other)
 
 
 def _owners(handler: DataHandler) -> Iterator[tuple[str, Data]]:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from .._checks import examples
 from .._plnmfg._embedder import Factors, PlnmfgEmbedder
+from .._screen._screening import as_measured
 from ._group import Group, damaged
 from ._handler import Data, DataHandler, load_annotation
 from ._migrate import migrate
+from ._read import Reading, read_views
 from ._result import Method, Result, hash_names, hash_rows
 from ._schema import FORMAT_VERSION, read_result
+from ._selection import Selection
 
 
 @dataclass(frozen=True)
@@ -136,6 +139,19 @@ def used_batch_key(handler: DataHandler, key: str) -> str | None:
         return None
     name = Group.of_result(key, data.uns[key]).group("params").optional_text("batch_key")
     return name if any(name in owner.obs for owner in (data, *handler.tables.values())) else None
+
+
+def read_as_fitted(stored: StoredResult, handler: DataHandler) -> Reading:
+    """Read the matrices that a fit read, as far as the object still has them, with each cell's panel."""
+    usage = {name: own for name, own in stored.result.usage.items() if name in handler.names}
+    selection = Selection(
+        modalities={name: own.kind for name, own in usage.items()},
+        batch_key=used_batch_key(handler, stored.key),
+        layer={name: own.layer for name, own in usage.items()},
+        use_rep={name: own.representation for name, own in usage.items()},
+    )
+    reading = read_views(handler, selection, for_fit=False)
+    return replace(reading, views=as_measured(reading.views))
 
 
 def read_embedding(data: Data, key: str) -> np.ndarray:

@@ -27,6 +27,8 @@ class Slots:
     rows: np.ndarray
     """Of the cells in the values below. Copies of a cell share its row, and an empty droplet has -1."""
     labels: pd.Categorical
+    levels: Mapping[str, pd.Categorical] = field(default_factory=dict)
+    """More labels, by the suffix that follows the key."""
     columns: Mapping[str, np.ndarray | pd.Categorical] = field(default_factory=dict)
     """More obs columns, by the suffix that follows the key."""
     embedding: np.ndarray | None = None
@@ -34,6 +36,11 @@ class Slots:
     loadings: Mapping[str, np.ndarray] = field(default_factory=dict)
     """By modality, with a row for each feature of its AnnData."""
     record: Mapping[str, object]
+
+    @property
+    def suffixes(self) -> list[str]:
+        """Those of all further columns."""
+        return [*self.levels, *self.columns]
 
 
 def as_labels(numbers: np.ndarray) -> pd.Categorical:
@@ -71,12 +78,16 @@ def write(handler: DataHandler, key: str, slots: Slots, *, copy: bool) -> Data |
     data = handler.data
     rows = np.full(data.n_obs, -1)
     rows[slots.positions] = slots.rows
-    labels = slots.labels.take(rows, allow_fill=True)
-    own_labels = {
-        name: labels.take(data.obs_names.get_indexer(adata.obs_names), allow_fill=True).remove_unused_categories()
-        for name, adata in handler.tables.items()
-    }
-    columns = {f"{key}_{suffix}": _take(values, rows) for suffix, values in slots.columns.items()}
+    labels = {key: slots.labels} | {f"{key}_{suffix}": values for suffix, values in slots.levels.items()}
+    own_labels = {}
+    for name, adata in handler.tables.items():
+        own_rows = rows[data.obs_names.get_indexer(adata.obs_names)]
+        own_labels[name] = {
+            column: values.take(own_rows, allow_fill=True).remove_unused_categories()
+            for column, values in labels.items()
+        }
+    columns = {column: _take(values, rows) for column, values in labels.items()}
+    columns |= {f"{key}_{suffix}": _take(values, rows) for suffix, values in slots.columns.items()}
     if "confidence" in slots.columns:
         columns[f"{key}_confidence"][slots.positions[slots.rows < 0]] = 0
     embeddings = {} if slots.embedding is None else {f"X_{key}": _take(slots.embedding, rows)}
@@ -93,8 +104,7 @@ def write(handler: DataHandler, key: str, slots: Slots, *, copy: bool) -> Data |
 
     _forget(handler, key, slots)
     for name, adata in handler.tables.items():
-        adata.obs = adata.obs.assign(**{key: own_labels[name]})
-    data.obs[key] = labels
+        adata.obs = adata.obs.assign(**own_labels[name])
     for name, values in columns.items():
         data.obs[name] = values
     data.obsm.update(embeddings)
@@ -111,7 +121,7 @@ def _take(values: np.ndarray | pd.Categorical, rows: np.ndarray) -> np.ndarray |
 
 def _records(key: str, slots: Slots, *, for_muon: bool) -> dict[str, object]:
     """Return the entries of uns: the result's record, which is also scanpy's record of its graph, and muon's."""
-    record = {**slots.record, "columns": np.array(list(slots.columns), dtype=object)}
+    record = {**slots.record, "columns": np.array(slots.suffixes, dtype=object)}
     if slots.graph is None:
         return {key: record}
     keys = {"connectivities_key": f"{key}_connectivities", "distances_key": f"{key}_distances"}
@@ -130,13 +140,14 @@ def _records(key: str, slots: Slots, *, for_muon: bool) -> dict[str, object]:
 def _forget(handler: DataHandler, key: str, slots: Slots) -> None:
     """Remove what an earlier result under this key left behind, and whatever the new one takes the place of."""
     is_result = slots.embedding is not None
-    wanted = result_slots(handler, key, list(slots.columns)) if is_result else label_slots(handler, key)
+    wanted = result_slots(handler, key, slots.suffixes) if is_result else label_slots(handler, key)
     for slot in (*earlier_slots(handler, key), *wanted):
         slot.clear()
-    for name, adata in handler.tables.items():
-        handler.data.uns.pop(f"{name}:{key}_colors", None)
-        adata.uns.pop(f"{key}_colors", None)
-    handler.data.uns.pop(f"{key}_colors", None)
+    for column in (key, *(f"{key}_{suffix}" for suffix in slots.levels)):
+        for name, adata in handler.tables.items():
+            handler.data.uns.pop(f"{name}:{column}_colors", None)
+            adata.uns.pop(f"{column}_colors", None)
+        handler.data.uns.pop(f"{column}_colors", None)
 
 
 def _reindex(graph: sparse.csr_matrix, positions: np.ndarray, rows: np.ndarray) -> sparse.csr_matrix:

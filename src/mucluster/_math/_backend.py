@@ -31,6 +31,10 @@ class Backend:
             raise ValueError(f"`rng` must be a non-negative integer, a numpy Generator or None, not {rng!r}.") from None
         return cls(_resolve(device), generator)
 
+    def fork(self) -> Backend:
+        """Return a backend with a generator of its own, for the price of one draw."""
+        return Backend(self.device, np.random.default_rng(self.rng.integers(np.iinfo(np.int64).max)))
+
     def tensor(self, array: ArrayLike) -> torch.Tensor:
         """Put an array on the device as float32."""
         return torch.from_numpy(np.require(array, np.float32, ["C", "W"])).to(self.device)

@@ -43,6 +43,11 @@ def with_entries(block: sparse.csr_matrix, values: np.ndarray) -> sparse.csr_mat
     return sparse.csr_matrix((values, block.indices, block.indptr), block.shape)
 
 
+def squared(block: Block) -> Block:
+    """Square each value."""
+    return block**2 if isinstance(block, np.ndarray) else with_entries(block, block.data**2)
+
+
 def with_columns(block: sparse.csr_matrix, columns: np.ndarray, width: int) -> sparse.csr_matrix:
     """Move the columns of a sparse block to the given places in a wider one."""
     return sparse.csr_matrix((block.data, columns[block.indices], block.indptr), (block.shape[0], width))
@@ -98,7 +103,7 @@ def column_moments(block: Block) -> tuple[np.ndarray, np.ndarray]:
         return block.mean(0, dtype=np.float64), block.var(0, dtype=np.float64)
     share = np.full(block.shape[0], 1 / block.shape[0], np.float32)
     mean = (share @ block).astype(np.float64)
-    mean_square = share @ with_entries(block, block.data**2)
+    mean_square = share @ squared(block)
     return mean, np.maximum(mean_square - mean**2, 0)
 
 

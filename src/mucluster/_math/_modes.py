@@ -15,6 +15,12 @@ from ._backend import Backend
 
 _thread_pools = cache(ThreadpoolController)
 _BLAS_LOCK = threading.Lock()
+_MOST_THREADS = 8  # More are held back by memory bandwidth and by the interpreter's lock.
+
+
+def n_threads() -> int:
+    """Return how many threads work on the host. It follows torch's setting."""
+    return min(torch.get_num_threads(), _MOST_THREADS)
 
 
 @contextmanager

@@ -18,15 +18,12 @@ _NEIGHBORS = 10  # Half the landmarks that the smallest cluster has.
 _UNFAMILIAR = 2  # Times the usual distance between neighbours. A cell this far away has its confidence halved.
 _STEEPNESS = 6  # A cell at the usual distance then keeps 98% of it.
 _PRIOR_MARGIN = 0.05  # Of the mean margin. A cell on a border has none, and gets the modalities' overall weights.
+_RIVAL_EXPONENT = 4  # A branch at half the distance counts as much as one with 16 times the cells.
 
 
-def confidence(placement: Placement, neighbor_clusters: np.ndarray) -> np.ndarray:
-    """Average the model's probability of each label with the share of the cell's neighbours that have it too.
-
-    A cell in which nothing was measured gets 0.
-    """
-    agreement = (neighbor_clusters == placement.clusters[:, None]).mean(1, dtype=np.float32)
-    return (placement.probability + agreement) / 2 * placement.cells.measured.any(1)
+def confidence(placement: Placement) -> np.ndarray:
+    """Return each cell's chance of keeping its type with other reads. A cell in which nothing was measured gets 0."""
+    return placement.probability * placement.cells.measured.any(1)
 
 
 def mapping_confidence(placement: Placement, landmarks: Landmarks, backend: Backend, *, each_alone: bool) -> np.ndarray:
@@ -38,19 +35,18 @@ def mapping_confidence(placement: Placement, landmarks: Landmarks, backend: Back
     cells = placement.cells
     k = min(_NEIGHBORS, len(landmarks.points) - 1)
     familiarity = np.zeros(len(cells), np.float32)
-    neighbors = np.zeros((len(cells), k), np.int64)
     for pattern in find_patterns(cells.panels):
         rows = pattern.cells
         part = backend.tensor(cells.measured_part(pattern))
         points = cells.joint[backend.index(rows)] @ part
-        familiarity[rows], neighbors[rows] = _familiarity(points, backend.tensor(landmarks.points) @ part, k)
+        familiarity[rows] = _familiarity(points, backend.tensor(landmarks.points) @ part, k)
     if not each_alone:
         familiarity /= 1 + novelty(cells, landmarks.profiles, backend) ** _STEEPNESS
-    return confidence(placement, landmarks.clusters[neighbors]) * familiarity
+    return confidence(placement) * familiarity
 
 
-def _familiarity(points: torch.Tensor, landmarks: torch.Tensor, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return how much each point resembles the landmarks, from 0 to 1, and its neighbours among them.
+def _familiarity(points: torch.Tensor, landmarks: torch.Tensor, k: int) -> np.ndarray:
+    """Return how much each point resembles the landmarks, from 0 to 1.
 
     A point's distance to its neighbours is compared with those neighbours' distances to theirs, and with the typical
     such distance, since outliers among the landmarks should not vouch for a stranger.
@@ -59,33 +55,44 @@ def _familiarity(points: torch.Tensor, landmarks: torch.Tensor, k: int) -> tuple
     distances, neighbors = nearest(points, landmarks, k)
     expected = (usual[neighbors].mean(1) * usual.median()).sqrt()
     ratio = distances.mean(1) / (expected + TINY)
-    return host(1 / (1 + (ratio / _UNFAMILIAR) ** _STEEPNESS)), host(neighbors)
+    return host(1 / (1 + (ratio / _UNFAMILIAR) ** _STEEPNESS))
 
 
 def modality_shares(placement: Placement, backend: Backend) -> np.ndarray:
-    """Return, for each cell, each modality's share of what keeps it in its cluster and out of the next nearest.
+    """Return, for each cell, each modality's share of what keeps it in its type and out of those around it.
 
-    A modality that the cell lacks has no share. With the user's weights, or one cluster, the shares are the weights.
+    In a branch that was split, the cell's last split counts for half. A modality that the cell lacks has no share. With
+    the user's weights, or one cluster, the shares are the weights.
     """
     cells = placement.cells
     shares = np.tile(cells.weights.astype(np.float32), (len(cells), 1))
-    if not cells.views.has_fixed_weights and np.ptp(placement.clusters):
+    is_learned = not cells.views.has_fixed_weights
+    if is_learned and np.ptp(placement.branches):
         margins = _margins(placement, backend)
         shares = margins + shares * (_PRIOR_MARGIN * margins.sum(1).mean() + TINY)
     is_empty = ~cells.measured.any(1, keepdims=True)
     shares *= cells.measured | is_empty
+    shares /= shares.sum(1, keepdims=True)
+    shares += placement.descent.shares * is_learned
     return shares / shares.sum(1, keepdims=True)
 
 
 def _margins(placement: Placement, backend: Backend) -> np.ndarray:
-    """Return, by modality, how much further each cell is from the nearest other cluster than from its own."""
+    """Return, by modality, how much further each cell is from the other branches than from its own.
+
+    Each other branch counts by its nearness and its size, so that no handful of poor cells decides.
+    """
     cells = placement.cells
-    clusters = backend.index(placement.clusters)
-    means = group_means(cells.joint, clusters, int(placement.clusters.max()) + 1)[0]
+    branches = backend.index(np.unique(placement.branches, return_inverse=True)[1])
+    means, sizes = group_means(cells.joint, branches, int(branches.max()) + 1)
+    distances = torch.cdist(means, means).clamp(min=TINY).fill_diagonal_(torch.inf)
+    rivalry = (sizes.float().log() - _RIVAL_EXPONENT * distances.log()).softmax(1)
+    # The weighted mean of |x - rival|^2 - |x - own|^2 is linear in x.
+    constants = rivalry @ means.square() - means.square()
+    slopes = 2 * (means - rivalry @ means)
     margins = []
-    for points, own in zip(cells.joint.split(BLOCK_ROWS), clusters.split(BLOCK_ROWS), strict=True):
-        rival = torch.cdist(points, means).scatter_(1, own[:, None], torch.inf).argmin(1)
-        lead = (points - means[rival]).square() - (points - means[own]).square()
+    for points, own in zip(cells.joint.split(BLOCK_ROWS), branches.split(BLOCK_ROWS), strict=True):
+        lead = constants[own] + slopes[own] * points
         by_modality = [columns.sum(1) for columns in lead.split(cells.widths, 1)]
         margins.append(torch.stack(by_modality, 1).clamp(min=0))
     return host(torch.cat(margins))

@@ -8,10 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._cluster._embedder import Embedder
-from .._cluster._graph import contract
 from .._cluster._hierarchy import Hierarchy, Placement
 from .._cluster._settings import HierarchySettings, check_n_clusters
-from .._cluster._tree import rank_by_size
 from .._math._backend import Backend, host
 from .._math._sample import sample_by_group, sample_with_rare
 from .._space._joint import JointSpace
@@ -24,11 +22,10 @@ _LANDMARKS_PER_CLUSTER = 20  # One list of neighbours, however rare the cluster.
 
 @dataclass(frozen=True)
 class Landmarks:
-    """Fitted cells from every cluster, for new cells to be compared with."""
+    """Fitted cells from every branch, for new cells to be compared with."""
 
     points: np.ndarray
     """In the joint space."""
-    clusters: np.ndarray
     profiles: Mapping[str, Profiles]
     """By modality, for those of genes."""
 
@@ -41,8 +38,6 @@ class Model:
     embedder: Embedder
     hierarchy: Hierarchy
     settings: HierarchySettings
-    labels: np.ndarray
-    """The number that the user sees for each cluster: 0 for the one with the most fitted cells."""
     landmarks: Landmarks
 
     @classmethod
@@ -56,16 +51,14 @@ class Model:
         space, cells = JointSpace.fit(views, backend, learn_weights=embedder.uses_learned_weights)
         measured = np.flatnonzero(cells.measured.any(1))
         training = measured[sample_with_rare(cells.joint[backend.index(measured)], settings.max_cells, backend)]
-        graph = None if views.graph is None else contract(views.graph, training)
-        hierarchy = Hierarchy.fit(cells.subset(training, backend), graph, embedder, settings, backend)
+        hierarchy, placement = Hierarchy.fit(cells, training, embedder, settings, backend)
 
-        placement = hierarchy.place(cells, embedder, backend)
         n_found = len(np.unique(placement.clusters))
         if settings.n_clusters not in {None, n_found}:
             raise ValueError(
                 f"`n_clusters` is {settings.n_clusters}, but so many cells are identical that they form only {n_found}."
             )
-        chosen = _choose_landmarks(training, placement.clusters, backend)
+        chosen = _choose_landmarks(training, placement.branches, backend)
         if cells.complete.all():  # No cell took values from the pool, so it can be one that covers every cluster.
             space = replace(space, pool=Pool.of_cells(cells.scores, cells.panels, chosen, backend))
         profiles = {name: Profiles.fit(cells, m, chosen, backend) for m, name in enumerate(space.names)}
@@ -74,10 +67,8 @@ class Model:
             embedder=embedder,
             hierarchy=hierarchy,
             settings=settings,
-            labels=rank_by_size(placement.clusters, hierarchy.n_clusters),
             landmarks=Landmarks(
                 host(cells.joint[backend.index(chosen)]),
-                placement.clusters[chosen],
                 {name: own for name, own in profiles.items() if own is not None},
             ),
         )
@@ -86,7 +77,7 @@ class Model:
     def apply(self, views: Views, backend: Backend, *, align: bool | None = None) -> Placement:
         """Embed and label cells. `align` says whether new batches are aligned; None decides for each."""
         cells = self.space.transform(views, backend, align=align)
-        return self.hierarchy.place(cells, self.embedder, backend)
+        return self.hierarchy.place(cells, self.embedder, backend, align=align)
 
 
 def _choose_landmarks(training: np.ndarray, clusters: np.ndarray, backend: Backend) -> np.ndarray:

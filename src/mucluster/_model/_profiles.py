@@ -10,7 +10,7 @@ from scipy import sparse
 
 from .._math._backend import Backend, host
 from .._math._kmeans import closest, kmeans, spread_seeds
-from .._math._linear import Block, dense, indicator
+from .._math._linear import Block, dense, indicator, squared
 from .._space._cells import JointCells
 
 _CELLS_PER_REGION = 30  # Gives a mean to a fifth of a standard deviation.
@@ -64,13 +64,13 @@ class Profiles:
             own_means, own_variances = _moments(averaging[rows], values)
             expected = mixing[rows] @ means
             variances = (own_variances + mixing[rows] @ squares - expected**2) / 2
-            squared = np.square(own_means - expected) / (np.abs(variances) + floor)
-            effects.append(np.sqrt(np.partition(squared, -_N_MARKERS)[:, -_N_MARKERS:]).mean(1))
+            contrasts = np.square(own_means - expected) / (np.abs(variances) + floor)
+            effects.append(np.sqrt(np.partition(contrasts, -_N_MARKERS)[:, -_N_MARKERS:]).mean(1))
         error = np.sqrt(1 / averaging.getnnz(1) + mixing**2 @ (1 / self.sizes))
         return np.concatenate(effects) / (error * np.sqrt(2 * np.log(has.sum())))
 
 
 def _moments(averaging: sparse.csr_matrix, values: Block) -> tuple[np.ndarray, np.ndarray]:
     means = dense(averaging @ values)
-    squares = dense(averaging @ (values**2 if isinstance(values, np.ndarray) else values.power(2)))
+    squares = dense(averaging @ squared(values))
     return means, np.maximum(squares - means**2, 0)

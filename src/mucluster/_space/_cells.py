@@ -89,6 +89,15 @@ class JointCells:
         """The number of columns of `joint` that each modality has."""
         return [weighting.width for weighting in self.weightings]
 
+    def fitted_batches(self, m: int) -> np.ndarray:
+        """Tell which batches are the ones that modality `m` was fitted on."""
+        views = self.views
+        is_fitted = np.zeros(len(views.batch_names), bool)
+        for code in np.unique(views.batches[self.measured[:, m]]):
+            rows = torch.from_numpy(np.flatnonzero(self.measured[:, m] & (views.batches == code)))
+            is_fitted[code] = self.modalities[m].is_fitted_batch(views.batch_names[code], self.raw_scores[m][rows])
+        return is_fitted
+
     def subset(self, cells: np.ndarray, backend: Backend) -> JointCells:
         """Narrow to some cells, given as increasing positions."""
         if len(cells) == len(self):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -33,6 +33,21 @@ class FittedModality:
     def chosen_features(self) -> np.ndarray:
         """The names of the features that the methods see."""
         return self.feature_names[self.reducer.normaliser.features]
+
+    def with_all_genes(self) -> FittedModality:
+        """Return a modality that normalises all its genes, and scales none. It can no longer project."""
+        normaliser = self.reducer.normaliser
+        if self.kind != "rna" or not normaliser.is_sparse:
+            return self
+        features = np.arange(len(self.feature_names)) if self.mask is None else np.flatnonzero(self.mask)
+        ones = np.ones(len(features), np.float32)
+        wide = replace(normaliser, features=features, scale=ones, low=0 * ones, high=normaliser.high.max() * ones)
+        return replace(self, reducer=replace(self.reducer, normaliser=wide))
+
+    def is_fitted_batch(self, name: str, scores: torch.Tensor) -> bool:
+        """Tell whether cells with the given scores are of the fitted batch of that name."""
+        known = self.batches.get(name)
+        return known is not None and known.could_hold(scores, float(self.reducer.variances.sum()))
 
     def by_panel(self, views: Views) -> Iterator[tuple[Modality, np.ndarray]]:
         """Yield the cells of each panel that has any chosen feature, and which of the expected columns they have."""
@@ -94,9 +109,8 @@ class FittedModality:
         self, batch: Side, name: str, reference: torch.Tensor, align: bool | None, backend: Backend
     ) -> torch.Tensor:
         points = batch.points
-        known = self.batches.get(name)
-        if not align and known is not None and known.could_hold(points, float(self.reducer.variances.sum())):
-            return known.correction(points, backend)
+        if not align and self.is_fitted_batch(name, points):
+            return self.batches[name].correction(points, backend)
         seen = backend.tensor(self.reducer.seen(batch.usual_panel))
         moved = Correction.fit(points, reference, seen, backend)(points, backend)
         if align or is_batch_effect(points @ seen, moved @ seen, reference @ seen, self.reducer, backend):

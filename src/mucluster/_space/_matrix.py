@@ -10,10 +10,10 @@ from itertools import pairwise
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-import torch
 from scipy import sparse
 
 from .._math._linear import BLOCK_ENTRIES, Block, stack, with_entries
+from .._math._modes import n_threads
 
 T = TypeVar("T")
 
@@ -21,7 +21,6 @@ StoredMatrix: TypeAlias = Any
 """Whatever an X, a layer or an entry of obsm holds. The libraries share no type for it."""
 
 _REMEDY = "Export the data again."
-_MOST_THREADS = 8  # More are held back by memory bandwidth and by the interpreter's lock.
 _NARROWEST = 16  # A row costs about this many entries even if it is empty.
 
 
@@ -70,14 +69,21 @@ class Matrix:
 
     def map(self, function: Callable[[Block], T]) -> list[T]:
         """Apply `function` to each block, in parallel, and return the results in order. Blocks are read-only."""
+        return self.map_with(partial(_without_labels, function), self.rows)
+
+    def map_with(self, function: Callable[[Block, np.ndarray], T], labels: np.ndarray) -> list[T]:
+        """Do the same, and also give `function` the `labels` of each block's rows."""
         if self.is_dask:
-            return self._map_dask(function)
+            return self._map_dask(function, labels)
         starts = np.arange(0, self.data.shape[0], self._block_rows())
         pieces = list(self._split(starts).values())
-        work = partial(_apply, function, self.data, self.columns)
+
+        def work(piece: slice) -> T:
+            return function(_read_block(self.data, self.columns, self.rows[piece]), labels[piece])
+
         if len(pieces) == 1:
             return [work(pieces[0])]
-        pool = ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_THREADS))
+        pool = ThreadPoolExecutor(n_threads())
         try:
             return list(pool.map(work, pieces))
         finally:
@@ -95,12 +101,12 @@ class Matrix:
             per_row = self.data.group["data"].shape[0] // n_rows
         return max(1, BLOCK_ENTRIES // max(per_row, _NARROWEST))
 
-    def _split(self, starts: np.ndarray) -> dict[int, np.ndarray]:
+    def _split(self, starts: np.ndarray) -> dict[int, slice]:
         """Group the rows by the stretch of `data` that they fall in, skipping empty stretches."""
         bounds = [*np.searchsorted(self.rows, starts), len(self.rows)]
-        return {i: self.rows[first:last] for i, (first, last) in enumerate(pairwise(bounds)) if last > first}
+        return {i: slice(first, last) for i, (first, last) in enumerate(pairwise(bounds)) if last > first}
 
-    def _map_dask(self, function: Callable[[Block], T]) -> list[T]:
+    def _map_dask(self, function: Callable[[Block, np.ndarray], T], labels: np.ndarray) -> list[T]:
         import dask
 
         data = self.data.rechunk({1: -1})
@@ -108,7 +114,10 @@ class Matrix:
         starts = np.cumsum([0, *data.chunks[0][:-1]])
         # Wrapped once, the function and the model inside it travel to each worker once.
         work = dask.delayed(partial(_map_chunk, function, self.columns), traverse=False)
-        tasks = [dask.delayed(_call)(work, chunks[i], rows - starts[i]) for i, rows in self._split(starts).items()]
+        tasks = [
+            dask.delayed(_call)(work, chunks[i], self.rows[piece] - starts[i], labels[piece])
+            for i, piece in self._split(starts).items()
+        ]
         return [result for results in dask.compute(*tasks) for result in results]
 
 
@@ -132,24 +141,34 @@ def _call(function: Callable[..., T], *arguments: object) -> T:
     return function(*arguments)
 
 
-def _map_chunk(function: Callable[[Block], T], columns: np.ndarray | None, chunk: Block, rows: np.ndarray) -> list[T]:
-    return Matrix.wrap(chunk, columns).keep_rows(rows).map(function)
+def _without_labels(function: Callable[[Block], T], block: Block, _: np.ndarray) -> T:
+    return function(block)
 
 
-def _apply(function: Callable[[Block], T], data: StoredMatrix, columns: np.ndarray | None, rows: np.ndarray) -> T:
+def _map_chunk(
+    function: Callable[[Block, np.ndarray], T],
+    columns: np.ndarray | None,
+    chunk: Block,
+    rows: np.ndarray,
+    labels: np.ndarray,
+) -> list[T]:
+    return Matrix.wrap(chunk, columns).keep_rows(rows).map_with(function, labels)
+
+
+def _read_block(data: StoredMatrix, columns: np.ndarray | None, rows: np.ndarray) -> Block:
     block = _read_rows(data, rows)
     if sparse.issparse(block):
         check_sparse(block)
     if columns is not None:
         block = block[:, columns]
     if not sparse.issparse(block):
-        return function(np.ascontiguousarray(block, dtype=np.float32))
+        return np.ascontiguousarray(block, dtype=np.float32)
     block = with_entries(block, block.data.astype(np.float32, copy=False))
     if not (block.has_canonical_format and block.data.all()):
         block = block.copy()
         block.sum_duplicates()
         block.eliminate_zeros()
-    return function(block)
+    return block
 
 
 def _read_rows(data: StoredMatrix, rows: np.ndarray) -> StoredMatrix:

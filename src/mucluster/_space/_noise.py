@@ -14,6 +14,7 @@ def counting_noise(cells: JointCells, chosen: np.ndarray, backend: Backend) -> n
 
     A cell is the mean of its halves, so half their difference is as large as its own noise.
     """
+    backend = backend.fork()  # Later draws must not depend on which modalities hold reads.
     parts = []
     for fitted, weighting in zip(cells.modalities, cells.weightings, strict=True):
         noise = np.zeros((len(chosen), weighting.width), np.float32)

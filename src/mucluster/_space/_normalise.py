@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -182,23 +183,33 @@ class Normaliser:
 def read_normalised(
     parts: Iterable[tuple[Modality, np.ndarray]], normaliser: Normaliser, cells: np.ndarray
 ) -> tuple[Block, np.ndarray]:
-    """Return the features and the depths of some cells, from each panel's rows. What was not measured is zero."""
+    """Return the features and the depths of some distinct cells, from each panel's rows. What was not measured is zero."""
     blocks = []
-    rows = []
+    positions = []
     depths = np.zeros(len(cells), np.float32)
     is_lacking = np.ones(len(cells), bool)
     for part, available in parts:
         own = np.flatnonzero(np.isin(cells, part.cells))
-        if len(own):
-            values, depths[own] = normaliser.restricted(available)(part.read(cells[own]))
-            blocks.append(widen(values, available[normaliser.features]))
-            rows.append(own)
-            is_lacking[own] = False
-    if len(rows) == 1 and not is_lacking.any():
-        return blocks[0], depths
-    zeros = sparse.csr_matrix((is_lacking.sum(), len(normaliser.features)), dtype=np.float32)
-    stacked = stack([*blocks, zeros if normaliser.is_sparse else dense(zeros)])
-    return stacked[np.argsort(np.concatenate([*rows, np.flatnonzero(is_lacking)]))], depths
+        if not len(own):
+            continue
+        own = own[np.argsort(part.rows_of(cells[own]))]
+        normalise = partial(_normalise_block, normaliser.restricted(available), part.encoding)
+        results = part.matrix.keep_rows(part.rows_of(cells[own])).map(normalise)
+        depths[own] = np.concatenate([depth for _, depth in results])
+        blocks += [widen(results.pop(0)[0], available[normaliser.features]) for _ in range(len(results))]
+        positions.append(own)
+        is_lacking[own] = False
+    if is_lacking.any():
+        zeros = sparse.csr_matrix((is_lacking.sum(), len(normaliser.features)), dtype=np.float32)
+        blocks.append(zeros if normaliser.is_sparse else dense(zeros))
+    values = stack(blocks)
+    blocks.clear()  # They may fill much of the memory.
+    order = np.argsort(np.concatenate([*positions, np.flatnonzero(is_lacking)]))
+    return (values if (np.diff(order) > 0).all() else values[order]), depths
+
+
+def _normalise_block(normaliser: Normaliser, encoding: Encoding, block: Block) -> tuple[Block, np.ndarray]:
+    return normaliser(encoding.decode(block))
 
 
 def _levels(sample: Block, transform: Transform, *, signed: bool) -> Levels:

@@ -42,7 +42,7 @@ def select_features(sample: Block, modality: Modality) -> Normaliser:
     elif modality.kind == "rna" and modality.encoding.form != "signed":
         if modality.mask is None and keep.sum() > _N_GENES:
             keep &= np.asarray((values > 0).sum(0)).ravel() >= _MIN_CELLS
-            keep = _top(_excess_dispersion(mean, variance, keep), keep, _N_GENES)
+            keep = most_variable(mean, variance, keep, _N_GENES)
         scale = (variance + _RARE_GENE / n_cells) ** -0.5
     elif modality.kind == "rna":  # Already z-scores, in which undetected is the lowest value.
         n_detected = (values > values.min(0)).sum(0)
@@ -50,6 +50,11 @@ def select_features(sample: Block, modality: Modality) -> Normaliser:
     elif plain.transform == "none" and keep.any():
         scale = scale / np.sqrt((variance * scale.astype(float) ** 2)[keep].mean())
     return replace(plain, scale=scale.astype(np.float32)).keep_features(keep)
+
+
+def most_variable(mean: np.ndarray, variance: np.ndarray, usable: np.ndarray, n: int) -> np.ndarray:
+    """Tell which of the `usable` genes are the `n` that vary most, for their means."""
+    return usable if usable.sum() <= n else _top(_excess_dispersion(mean, variance, usable), usable, n)
 
 
 def _excess_dispersion(mean: np.ndarray, variance: np.ndarray, usable: np.ndarray) -> np.ndarray:

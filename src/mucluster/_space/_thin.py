@@ -32,7 +32,7 @@ def compact(normaliser: Normaliser, block: Block) -> tuple[Normaliser, sparse.cs
 
 def thin(counts: sparse.csr_matrix, shares: np.ndarray, backend: Backend) -> sparse.csr_matrix:
     """Keep each read with its cell's chance."""
-    rng = backend.rng.spawn(1)[0]  # How many numbers are drawn depends on the counts. Later draws must not.
+    rng = backend.fork().rng  # How many numbers are drawn depends on the counts. Later draws must not.
     reads = rng.binomial(np.rint(counts.data).astype(np.int64), per_entry(counts, shares))
     thinned = with_entries(counts, reads.astype(np.float32)).copy()
     thinned.eliminate_zeros()

@@ -1,17 +1,19 @@
 from __future__ import annotations
 
-from collections.abc import Sequence
+from typing import Literal, get_args
 
 import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
 from mudata import MuData
 
-from .._checks import examples
-from .._cluster._pairs import PairTest, histogram
+from .._checks import check_choice, examples
 from .._cluster._scores import Cluster, project
 from .._cluster._settings import HierarchySettings
+from .._cluster._split import NO_GRAPH
+from .._cluster._tests import SplitTest, find_test, histogram
 from .._cluster._tree import SMALLEST_CLUSTER
+from .._io._splits import Level
 from .._io._stored import StoredResult
 from ._style import category_colors, drawing, finish
 
@@ -22,13 +24,15 @@ def dip(
     b: str | int,
     *,
     key: str | None = None,
+    level: Literal["coarse", "types", "fine"] = "types",
     ax: Axes | None = None,
     show: bool | None = None,
 ) -> Axes | None:
     """Draw the test that kept two clusters apart: their cells on the line between them. A valley means two types.
 
-    The cells and the score are those of the fit's last test of the pair. Clusters that are far apart and do not touch
-    in the graph are never tested. They are drawn in the embedding, without a score.
+    The cells and the evidence are those of the fit's own test, as in :func:`mucluster.tl.splits`: of the pair itself,
+    of their two most similar parts, or of the larger groups that hold them. Clusters that are far apart and do not
+    touch in the graph may never have been tested. They are drawn in the embedding, without evidence.
 
     Parameters
     ----------
@@ -38,13 +42,17 @@ def dip(
         The two clusters.
     key
         The result to plot. It can be left out if the object holds one.
+    level
+        The level that the two clusters are of.
     ax
         The axes to draw on.
     show
         Whether to show the figure. If not, the axes are returned.
     """
     stored = StoredResult.find(data, key)
-    labels = stored.column().astype("category")
+    check_choice("level", level, get_args(Level))
+    suffix = "" if level == "types" else f"_{level}"
+    labels = stored.column(suffix).astype("category")
     names = [str(a), str(b)]
     leaves = stored.leaves()
     members = [(labels.astype(str) == name).to_numpy() & (leaves >= 0) for name in names]
@@ -52,8 +60,10 @@ def dip(
         raise ValueError(f"`a` and `b` must be two of the clusters {examples(labels.cat.categories, 8)}, not {names}.")
 
     model = stored.result.model
-    clusters = [set(model.hierarchy.leaf_clusters[leaves[cells]]) for cells in members]
-    test = _find_test(model.hierarchy.tests, *clusters)
+    hierarchy = model.hierarchy
+    clusters = hierarchy.tree.cut(getattr(hierarchy.cuts, level))
+    sides = [np.isin(clusters, clusters[leaves[cells]]) for cells in members]
+    test = find_test(hierarchy.tests, hierarchy.tree.members, *sides)
     if test is None:
         left, right = (Cluster(stored.embedding()[cells]) for cells in members)
         span, counts = histogram(*project(left, right, model.settings.merge_rule))
@@ -61,9 +71,9 @@ def dip(
     else:
         span = test.span
         counts = test.counts
-        verdict = _verdict(test.score, model.settings)
+        verdict = _verdict(test, model.settings)
 
-    colors = category_colors(data, stored.key, labels.cat.categories.astype(str))
+    colors = category_colors(data, f"{stored.key}{suffix}", labels.cat.categories.astype(str))
     edges = np.linspace(*span, counts.shape[1] + 1)
     with drawing(ax, 5.5, 3.4) as axes:
         for name, heights, bottom in zip(names, counts, (0, counts[0]), strict=True):
@@ -74,19 +84,16 @@ def dip(
     return finish(axes, ax, show)
 
 
-def _find_test(tests: Sequence[PairTest], left: set[int], right: set[int]) -> PairTest | None:
-    """Return the test between two clusters, with `left` first. Labels that the user has merged have none."""
-    for test in tests:
-        if left == {test.a} and right == {test.b}:
-            return test
-        if left == {test.b} and right == {test.a}:
-            low, high = test.span
-            return PairTest(test.b, test.a, test.score, (-high, -low), test.counts[::-1, ::-1])
-    return None
-
-
-def _verdict(score: float, settings: HierarchySettings) -> str:
+def _verdict(test: SplitTest, settings: HierarchySettings) -> str:
     measure = "dip test p" if settings.merge_rule == "dip" else "merge score"
-    if score < settings.merge_threshold:
-        return f"{measure} = {score:.3f}, below the {settings.merge_threshold:g} that merges"
-    return f"{measure} = {score:.3f}; kept apart by the number of clusters or your labels"
+    evidence = test.evidence
+    if test.score < settings.merge_threshold:
+        verdict = f"{measure} = {test.score:.3f}, below the {settings.merge_threshold:g} that merges"
+    elif evidence.kind == "none":
+        verdict = f"{measure} = {test.score:.3f}; kept apart by the number of clusters or your labels"
+    else:
+        verdict = f"{measure} = {test.score:.3f}; states of one type"
+    if settings.merge_rule == "dip":
+        return verdict
+    overlap = f", overlap {evidence.overlap:.1%}" if evidence.overlap < NO_GRAPH else ""
+    return f"{verdict}\n{evidence.kind}: significance {evidence.significance:.1f}, depth {evidence.depth:.1f}{overlap}"

@@ -1,24 +1,33 @@
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from mudata import MuData
 
 from .._cluster._tree import Tree
+from .._io._splits import Split, find_splits, leaf_names
 from .._io._stored import StoredResult
-from ._style import category_colors, drawing, finish
+from ._style import drawing, finish, palette
 
-_SCORES_BEFORE_CUT = 8  # Earlier merges are all within clusters, and their scores would hide the tree.
+_LEVELS = ("fine", "types", "coarse")
+_STYLES = {"valley": "solid", "graded": "dashed", "none": "dotted"}
+_ROW_INCHES = 0.24
+_NARROW_ROW_INCHES = 0.11  # Just holds text of 6.5 points.
+_MOST_ROOMY_ROWS = 45  # They fill a page.
 
 
 def merge_tree(
     data: MuData | AnnData, *, key: str | None = None, ax: Axes | None = None, show: bool | None = None
 ) -> Axes | None:
-    """Draw the order in which micro-clusters merge, with each merge's score and the cut that gave the clusters.
+    """Draw the tree from its lineages down to its states, with the evidence of :func:`mucluster.tl.splits`.
 
-    A score near 1 means one population, and near 0 two. Clusters that do not touch in the graph have none.
+    A solid split has a valley, and a dashed one is graded. Each has its significance, in standard errors, and the
+    colour of the modality that gave most of it.
 
     Parameters
     ----------
@@ -32,50 +41,89 @@ def merge_tree(
         Whether to show the figure. If not, the axes are returned.
     """
     stored = StoredResult.find(data, key)
-    hierarchy = stored.result.model.hierarchy
-    n_leaves = hierarchy.tree.n_leaves
-    leaves = stored.leaves()
-    labels = stored.column()[leaves >= 0].astype("category")
-    leaf_clusters = hierarchy.leaf_clusters
-    clusters = leaf_clusters[leaves[leaves >= 0]]
-    names = pd.Series(labels.to_numpy()).groupby(clusters).first()
-    sizes = np.bincount(clusters)
-    colors = category_colors(data, stored.key, labels.cat.categories)
-    leaf_colors = [colors.get(names.get(cluster), "0.8") for cluster in leaf_clusters]
-    rows = _leaf_rows(hierarchy.tree)
-    cluster_rows = pd.Series(rows).groupby(leaf_clusters).mean()
+    model = stored.result.model
+    tree = model.hierarchy.tree
+    cuts = model.hierarchy.cuts
+    splits = find_splits(stored)[::-1]
+    leaf_states = tree.cut(cuts.fine)
+    leaf_rows = pd.factorize(leaf_states[_leaf_order(tree)])[0][np.argsort(_leaf_order(tree))]
+    is_roomy = cuts.fine <= _MOST_ROOMY_ROWS
+    font_size = 8 if is_roomy else 6.5
+    colors = palette(len(model.space.names))
 
-    with drawing(ax, 7.5, max(3, 0.13 * n_leaves + 1)) as axes:
-        _draw_merges(axes, hierarchy.tree, rows, leaf_colors, hierarchy.n_clusters)
-        axes.axvline(hierarchy.n_clusters - 0.5, color="black", linestyle="--", linewidth=1)
-        axes.scatter(np.full(n_leaves, n_leaves), rows, 14, leaf_colors, zorder=3)
-        ticks = [f"{name} ({sizes[cluster]:,})" for cluster, name in names.items()]
-        axes.set_yticks(cluster_rows[names.index], ticks, fontsize=8)
-        axes.set(xlim=(n_leaves + 1, -0.06 * n_leaves), xlabel="clusters left")
-        axes.set(ylim=(n_leaves, -1), ylabel="cluster (cells)")
-        axes.set_title(f"{stored.key}: {n_leaves} micro-clusters, cut at {hierarchy.n_clusters}")
-        axes.locator_params(axis="x", integer=True)
+    height = cuts.fine * (_ROW_INCHES if is_roomy else _NARROW_ROW_INCHES) + 1.5
+    with drawing(ax, 7.5, max(3, height)) as axes:
+        x = np.zeros(tree.n_leaves)
+        y = leaf_rows.astype(float)
+        places, borders = _places(splits, tree.n_leaves)
+        for split, place in zip(splits, places, strict=True):
+            _draw_split(axes, split, place, x, y, colors, font_size - 1.5)
+        for border in borders[1:-1]:
+            axes.axvline(border, color="0.85", linewidth=1, zorder=0)
+        middles = (borders[1:] + borders[:-1]) / 2
+        axes.set_xticks(middles, [f"{getattr(cuts, level)} {level}" for level in _LEVELS])
+        names = _row_names(stored, leaf_rows)
+        axes.set_yticks(names.index, names.tolist(), fontsize=font_size)
+        axes.yaxis.tick_right()
+        axes.tick_params(length=0)
+        axes.spines[["left", "bottom"]].set_visible(False)
+        axes.set(xlim=(borders[-1], 0), ylim=(cuts.fine - 0.3, -0.7))
+        axes.set_title(f"{stored.key}: cluster (cells)", loc="right", fontsize=10)
+        _draw_legend(axes, model.space.names, colors)
     return finish(axes, ax, show)
 
 
-def _leaf_rows(tree: Tree) -> np.ndarray:
+def _leaf_order(tree: Tree) -> np.ndarray:
     """Order the leaves so that no branches cross."""
     branches = {leaf: [leaf] for leaf in range(tree.n_leaves)}
     for a, b in tree.merges:
         branches[a] += branches.pop(b)
-    return np.argsort(branches[0])
+    return np.array(branches[0])
 
 
-def _draw_merges(axes: Axes, tree: Tree, rows: np.ndarray, leaf_colors: list[str], n_clusters: int) -> None:
-    x = np.full(tree.n_leaves, float(tree.n_leaves))
-    y = rows.astype(float)
-    box = {"facecolor": "white", "edgecolor": "none", "pad": 0.3, "alpha": 0.8}
-    for step, ((a, b), score) in enumerate(zip(tree.merges, tree.scores, strict=True)):
-        n_left = tree.n_leaves - step - 1
-        color = leaf_colors[a] if n_left >= n_clusters else "0.45"
-        axes.plot([x[a], n_left, n_left, x[b]], [y[a], y[a], y[b], y[b]], color=color, linewidth=1.3)
-        x[a] = n_left
-        y[a] = (y[a] + y[b]) / 2
-        if score > 0 and n_left < n_clusters + _SCORES_BEFORE_CUT:
-            place = (x[a], y[a])
-            axes.annotate(f"{score:.2f}", place, (2, 0), textcoords="offset points", size=6.5, va="center", bbox=box)
+def _places(splits: Sequence[Split], n_leaves: int) -> tuple[list[float], np.ndarray]:
+    """Put each split one step beyond those below it, and each level in a band. Also return the bands' borders."""
+    places = []
+    borders = [0.0]
+    for level in _LEVELS:
+        steps = np.zeros(n_leaves)
+        for leaves in (split.sides.any(0) for split in splits if split.level == level):
+            steps[leaves] = steps[leaves].max() + 1
+            places.append(borders[-1] + steps[leaves].max())
+        borders.append(borders[-1] + max(steps.max(), 1) + 0.5)
+    return places, np.array(borders)
+
+
+def _draw_split(
+    axes: Axes, split: Split, place: float, x: np.ndarray, y: np.ndarray, colors: Sequence[str], font_size: float
+) -> None:
+    """Join the two sides where they end so far, and move the ends of their leaves to the new node."""
+    a, b = split.sides.argmax(1)
+    test = split.test
+    style = "solid" if test is None else _STYLES[test.evidence.kind]
+    axes.plot([x[a], place, place, x[b]], [y[a], y[a], y[b], y[b]], color="0.35", linewidth=1, linestyle=style)
+    middle = (y[a] + y[b]) / 2
+    x[split.sides.any(0)] = place
+    y[split.sides.any(0)] = middle
+    if test is not None:
+        axes.scatter(place, middle, 14, colors[int(test.shares.argmax())], zorder=3)
+        text = f"{test.evidence.significance:.0f}"
+        axes.annotate(text, (place, middle), (3, 0), textcoords="offset points", size=font_size, va="center")
+
+
+def _row_names(stored: StoredResult, leaf_rows: np.ndarray) -> pd.Series:
+    """Name each row that has cells by its type, and by its state too if the type has several."""
+    leaves = stored.leaves()
+    sizes = pd.Series(leaf_rows[leaves[leaves >= 0]]).value_counts()
+    types = leaf_names(stored, leaves).groupby(leaf_rows).first().dropna()
+    states = leaf_names(stored, leaves, "_fine").groupby(leaf_rows).first()
+    is_shared = types.duplicated(keep=False) & states.notna()
+    names = {row: f"{name} / {states[row]}" if is_shared[row] else name for row, name in types.items()}
+    return pd.Series({row: f"{name} ({sizes[row]:,})" for row, name in names.items()})
+
+
+def _draw_legend(axes: Axes, modalities: Sequence[str], colors: Sequence[str]) -> None:
+    handles = [Line2D([], [], color="0.35", linestyle=_STYLES[kind]) for kind in ("valley", "graded")]
+    handles += [Line2D([], [], color=color, marker="o", markersize=4, linestyle="") for color in colors]
+    names = ["valley", "graded", *modalities]
+    axes.legend(handles, names, loc="lower left", bbox_to_anchor=(0, 1), ncols=len(names), frameon=False, fontsize=8)

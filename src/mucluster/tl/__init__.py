@@ -6,7 +6,8 @@ from ._ingest import ingest
 from ._markers import markers
 from ._plnmfg import plnmfg
 from ._scunc import scunc
+from ._splits import splits
 from ._stability import stability
 from ._top_features import top_features
 
-__all__ = ["cut", "impute", "ingest", "markers", "plnmfg", "scunc", "stability", "top_features"]
+__all__ = ["cut", "impute", "ingest", "markers", "plnmfg", "scunc", "splits", "stability", "top_features"]

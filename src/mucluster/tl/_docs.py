@@ -58,19 +58,25 @@ resolution
 flavor
     The Leiden implementation: `"igraph"` or `"leidenalg"`.
 merge_rule
-    How a pair of clusters is scored, from 0 to 1: `"evidence"` keeps it apart if it has a valley and hardly
-    overlaps, and `"dip"` is the p-value of the dip test (:ref:`Hartigan and Hartigan 1985 <hartigan>`) on the line
-    through the centres.
+    How a pair of clusters is scored, from 0 to 1: `"evidence"` keeps it apart if it has a valley and is clearly
+    separate. `"dip"` is the p-value of the dip test (:ref:`Hartigan and Hartigan 1985 <hartigan>`) on
+    the line through the centres.
 merge_threshold
     Pairs merge while their score reaches this. Lower gives fewer clusters; above 1, nothing merges.
+look_again
+    Whether to look for more types inside each cluster, with features and components of its own. That is not done with
+    `neighbors_key`, or with the `"dip"` rule.
 max_cells
-    The model is fitted on this many cells, plus the rare groups that such a sample would miss, and then labels all."""
+    The method and the first clusters are fitted on this many cells, plus the rare groups that such a sample would
+    miss. All cells are there when the clusters are looked into."""
 
 _RETURNS = """\
 A changed copy if `copy=True`, otherwise None. With `key` for `key_added`, it sets:
 
 `obs[key]`
-    The labels, `"0"` for the largest cluster; also in each modality's `obs`.
+    The types, `"0"` for the largest; also in each modality's `obs`.
+`obs[f"{key}_coarse"]`, `obs[f"{key}_fine"]`
+    The lineages that hold those types, and the states within them; also in each modality's `obs`.
 `obs[f"{key}_confidence"]`, `obs[f"{key}_weight_{modality}"]`
     How sure each label is, and how much of the evidence for it each modality gave, from 0 to 1.
 `obsm[f"X_{key}"]`

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
+import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
 from .. import _log
 from .._checks import examples
 from .._cluster._graph import build_graph
-from .._cluster._hierarchy import Placement
+from .._cluster._hierarchy import Hierarchy, Placement
 from .._cluster._settings import HierarchySettings
 from .._cluster._tree import rank_by_size
 from .._io._handler import Data, DataHandler
@@ -20,7 +20,7 @@ from .._io._read import read_views
 from .._io._result import Options, Preset, Result, Usage, hash_names, hash_rows
 from .._io._schema import write_result
 from .._io._selection import Selection
-from .._io._slots import check_free, check_writable, earlier_slots, result_slots
+from .._io._slots import check_free, check_writable, earlier_slots, free_levels, result_slots
 from .._io._write import Slots, as_labels, spread_loadings, write
 from .._math._backend import Backend, Seed, host
 from .._math._modes import computing
@@ -60,8 +60,9 @@ def cluster(
         check_writable(handler, key, copy=copy)
         start = _log.info(f"running {'scunc' if isinstance(method, ScuncSettings) else 'plnmfg'} on {backend.device}")
         reading = read_views(handler, selection)
+        levels = free_levels(handler, key)
         if not overwrite:
-            check_free(result_slots(handler, key, _suffixes(reading.views)), earlier_slots(handler, key))
+            check_free(result_slots(handler, key, [*levels, *_suffixes(reading.views)]), earlier_slots(handler, key))
 
     with computing(backend):
         screening = Screening.for_fit(
@@ -76,10 +77,8 @@ def cluster(
         model, placement = fit_model(views, method, clustering, backend)
         has_row = screening.rows >= 0
         rows = screening.rows[has_row]
-        model = replace(model, labels=rank_by_size(placement.clusters[rows], len(model.labels)))
-        graph = build_graph(placement.embedding, clustering.n_neighbors, backend)
-        neighbor_clusters = placement.clusters.astype(np.int32)[graph.positions[:, 1:]]
-        columns = [confidence(placement, neighbor_clusters), *modality_shares(placement, backend).T]
+        graph = build_graph(placement.graph_points(backend), clustering.n_neighbors, backend)
+        columns = [confidence(placement), *modality_shares(placement, backend).T]
         embedding = host(placement.embedding)
 
     options = Options(
@@ -107,10 +106,12 @@ def cluster(
             loadings = spread_loadings(handler, placement.cells, model.embedder.factors.programmes)
             if not model.embedder.factors.converged:
                 warnings.warn(_not_converged(model.embedder), ConvergenceWarning, stacklevel=_CALLERS_FRAME)
+        cuts = model.hierarchy.cuts
         slots = Slots(
             positions=reading.positions,
             rows=screening.rows,
-            labels=as_labels(model.labels[placement.clusters]),
+            labels=_labels(model.hierarchy, cuts.types, placement, rows),
+            levels={level: _labels(model.hierarchy, getattr(cuts, level), placement, rows) for level in levels},
             columns=dict(zip(_suffixes(views), columns, strict=True)),
             embedding=embedding,
             graph=graph,
@@ -122,7 +123,8 @@ def cluster(
         _log.info(
             "    finished",
             time=start,
-            deep=f"found {result.n_clusters} clusters and added\n    {key!r}, the labels (obs)\n"
+            deep=f"found {result.n_clusters} clusters and added\n"
+            f"    {key!r}, the types, with '{key}_coarse' and '{key}_fine' (obs)\n"
             f"    'X_{key}', the embedding (obsm), with its graph (obsp)\n"
             f"    {key!r}, the merge tree and the model (uns)",
         )
@@ -144,6 +146,12 @@ def log_set_aside(screening: Screening) -> None:
     """Say how many cells were set aside, and why."""
     for reason, n_cells in screening.set_aside.items():
         _log.warning(f"set aside {n_cells} of {len(screening.rows)} barcodes: {reason}")
+
+
+def _labels(hierarchy: Hierarchy, n_clusters: int, placement: Placement, rows: np.ndarray) -> pd.Categorical:
+    """Cut the tree, and number the clusters by size. Each of the `rows` counts, so copies of a cell do too."""
+    clusters = hierarchy.tree.cut(n_clusters)[placement.leaves]
+    return as_labels(rank_by_size(clusters[rows], n_clusters)[clusters])
 
 
 def _suffixes(views: Views) -> list[str]:

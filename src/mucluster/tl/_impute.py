@@ -12,14 +12,11 @@ from .. import _log
 from .._checks import check_modality_names, examples
 from .._io._handler import DataHandler
 from .._io._raw import raw_to_var, var_positions
-from .._io._read import read_views
 from .._io._schema import write_note
-from .._io._selection import Selection
 from .._io._slots import check_free, check_writable, is_note, layer_slots
-from .._io._stored import StoredResult, used_batch_key
+from .._io._stored import StoredResult, read_as_fitted
 from .._math._linear import BLOCK_ENTRIES, Block, dense, indicator, with_columns
 from .._plnmfg._embedder import Programmes
-from .._screen._screening import as_measured
 from .._space._fitted import FittedModality
 from .._space._joint import JointSpace
 from .._space._matrix import Matrix
@@ -71,15 +68,7 @@ def impute(
     space = stored.result.model.space
     wanted = _find_wanted(features, space)
     check_modality_names("features", wanted, handler.names)
-    usage = stored.result.usage
-    present = [name for name in space.names if name in handler.names]
-    selection = Selection(
-        modalities={name: usage[name].kind for name in present},
-        batch_key=used_batch_key(handler, stored.key),
-        layer={name: usage[name].layer for name in present},
-        use_rep={name: usage[name].representation for name in present},
-    )
-    views = as_measured(read_views(handler, selection, for_fit=False).views)
+    views = read_as_fitted(stored, handler).views
 
     layers: dict[str, Block] = {}
     for fitted, programmes in zip(space.modalities, stored.factors.programmes, strict=True):

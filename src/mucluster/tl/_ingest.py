@@ -13,7 +13,7 @@ from .._io._handler import DataHandler
 from .._io._match import read_query
 from .._io._schema import write_mapping
 from .._io._selection import Names
-from .._io._slots import check_free, check_writable, earlier_slots, result_slots
+from .._io._slots import check_free, check_writable, earlier_slots, free_levels, result_slots
 from .._io._stored import StoredResult
 from .._io._write import Slots, write
 from .._math._backend import Backend, host
@@ -84,6 +84,8 @@ def ingest(
     `obs[key]`
         The reference's labels as they are now, renamed or merged; also in each modality's `obs`. A cell of a cluster
         that was dropped from the reference gets none, with a confidence of 0.
+    `obs[f"{key}_coarse"]`, `obs[f"{key}_fine"]`
+        The reference's other levels, in the same way.
     `obs[f"{key}_confidence"]`
         From 0 to 1; low between clusters, and for cells unlike any in the reference.
     `obs[f"{key}_{column}"]`
@@ -111,9 +113,11 @@ def ingest(
         names = [obs] if isinstance(obs, str) else obs
         if "confidence" in names:
             raise ValueError(f"`obs`: 'confidence' would replace the mapping's own {key_added}_confidence. Rename it.")
-        if not overwrite:
-            check_free(result_slots(handler, key_added, ["confidence", *names]), earlier_slots(handler, key_added))
         current = Reference(stored, backend)
+        levels = [level for level in free_levels(handler, key_added) if current.has(level) and level not in names]
+        if not overwrite:
+            wanted = result_slots(handler, key_added, [*levels, "confidence", *names])
+            check_free(wanted, earlier_slots(handler, key_added))
         carried = {name: DataHandler(reference).obs_column(name, "obs") for name in names}
         reading = read_query(handler, stored.result, layer, batch_key)
 
@@ -125,9 +129,10 @@ def ingest(
         confidence = mapping_confidence(placement, model.landmarks, backend, each_alone=correct_batch is False)
         graph = None
         if len(views) >= MIN_CELLS:
-            graph = build_graph(placement.embedding, model.settings.n_neighbors, backend)
+            graph = build_graph(placement.graph_points(backend), model.settings.n_neighbors, backend)
         with LIBRARY_LOCK:
             labels = current.labels(placement)
+            level_labels = {level: current.labels(placement, level) for level in levels}
             columns = {name: current.carry(column, placement) for name, column in carried.items()}
 
     with LIBRARY_LOCK:
@@ -135,6 +140,7 @@ def ingest(
             positions=reading.positions,
             rows=screening.rows,
             labels=labels,
+            levels=level_labels,
             columns={"confidence": confidence * (labels.codes >= 0), **columns},
             embedding=host(placement.embedding),
             graph=graph,

@@ -23,6 +23,7 @@ from ._presets import with_paper_preset
     graph_weight=1.0,
     max_iter=20,
     n_neighbors=5,
+    look_again=False,
 )
 @shared_docs
 def plnmfg(
@@ -60,6 +61,7 @@ def plnmfg(
     flavor: Literal["igraph", "leidenalg"] = "igraph",
     merge_rule: Literal["evidence", "dip"] = "evidence",
     merge_threshold: float = 0.5,
+    look_again: bool = True,
     max_cells: int = 15_000,
 ) -> MuData | AnnData | None:
     """Find cell types, and the programmes of features behind them, with PLNMFG (:ref:`Yuan et al. 2025 <yuan>`).
@@ -139,6 +141,7 @@ def plnmfg(
         flavor=flavor,
         merge_rule=merge_rule,
         merge_threshold=merge_threshold,
+        look_again=look_again,
         max_cells=max_cells,
         min_clusters=1,
         patience=1,

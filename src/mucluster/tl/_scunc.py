@@ -32,6 +32,7 @@ from ._presets import with_paper_preset
     n_neighbors=15,
     merge_rule="dip",
     merge_threshold=1.0,
+    look_again=False,
 )
 @shared_docs
 def scunc(
@@ -74,6 +75,7 @@ def scunc(
     flavor: Literal["igraph", "leidenalg"] = "igraph",
     merge_rule: Literal["evidence", "dip"] = "evidence",
     merge_threshold: float = 0.5,
+    look_again: bool = True,
     max_cells: int = 15_000,
 ) -> MuData | AnnData | None:
     """Find cell types and their number with scUNC (:ref:`Hu et al. 2025 <hu>`).
@@ -162,6 +164,7 @@ def scunc(
         flavor=flavor,
         merge_rule=merge_rule,
         merge_threshold=merge_threshold,
+        look_again=look_again,
         max_cells=max_cells,
         min_clusters=min_clusters,
         patience=patience,

@@ -43,9 +43,8 @@ def write_result(result: Result) -> dict[str, object]:
         "model": {
             **write_space(model.space),
             **embedder.model,
-            **write_hierarchy(model.hierarchy),
-            "labels": model.labels,
-            "landmarks": {"points": model.landmarks.points, "clusters": model.landmarks.clusters},
+            **write_hierarchy(model.hierarchy, model.space),
+            "landmarks": model.landmarks.points,
             "profiled": np.array(list(model.landmarks.profiles), dtype=object),
             "profiles": {name: _write_profiles(own) for name, own in model.landmarks.profiles.items()},
         },
@@ -64,18 +63,14 @@ def read_result(record: Group) -> Result:
     space = read_space(stored_model)
     embedder, n_coordinates = read_embedder(method, record, space)
     tree = read_tree(stored_tree)
-    hierarchy = read_hierarchy(stored_model, tree, n_coordinates)
-    n_clusters = hierarchy.n_clusters
-    landmarks = stored_model.group("landmarks")
+    hierarchy = read_hierarchy(stored_model, tree, space, n_coordinates)
     model = Model(
         space=space,
         embedder=embedder,
         hierarchy=hierarchy,
         settings=read_settings(params),
-        labels=stored_model.counts("labels", n_clusters, below=n_clusters),
         landmarks=Landmarks(
-            points=landmarks.numbers("points", "landmarks", sum(space.widths)),
-            clusters=landmarks.counts("clusters", "landmarks", below=n_clusters),
+            points=stored_model.numbers("landmarks", "landmarks", sum(space.widths)),
             profiles=_read_profiles(stored_model, space),
         ),
     )

@@ -1,0 +1,166 @@
+"""Send any cells down the splits of their branches, in one pass over each matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+from scipy.special import expit
+
+from .._math._linear import Block, per_entry, widen
+from .._space._cells import JointCells
+from .._space._encoding import Encoding
+from .._space._normalise import Normaliser
+from .._space._views import MIN_CELLS
+from ._divider import Divider, Term, branches_of_groups
+from ._values import log_depths
+
+_ALIGNING_STEPS = 5
+
+
+@dataclass(frozen=True)
+class Descent:
+    """Where some cells ended, and how."""
+
+    groups: np.ndarray
+    probability: np.ndarray
+    """That each of a cell's turns was right."""
+    shares: np.ndarray
+    """Cells x modalities: of the evidence at its last split. Zero for a cell that passed none."""
+    turns: np.ndarray
+    """Cells x steps: the probability of the second side at each split that it passed."""
+
+
+def descend(
+    dividers: Sequence[Divider], cells: JointCells, branches: np.ndarray, n_branches: int, *, align: bool | None
+) -> Descent:
+    """Find each cell's group. With `align` as False, no cell depends on its batch."""
+    roots = branches_of_groups(dividers, n_branches)[n_branches:].tolist()
+    slots = [roots[:i].count(root) for i, root in enumerate(roots)]
+    used = {m for divider in dividers for m in divider.terms}
+    projections = {m: _Projection.read(dividers, roots, slots, cells, m, branches, align=align) for m in used}
+    steps = [0] * n_branches
+
+    groups = branches.copy()
+    probability = np.ones(len(cells), np.float32)
+    shares = np.zeros((len(cells), len(cells.modalities)), np.float32)
+    turns = np.zeros((len(cells), max(slots, default=-1) + 1), np.float32)
+    for i, (divider, slot) in enumerate(zip(dividers, slots, strict=True)):
+        rows = np.flatnonzero(groups == divider.group)
+        log_odds = np.full(len(rows), divider.prior)
+        shares[rows] = 0
+        for m, term in divider.terms.items():
+            own, shares[rows, m] = projections[m].log_odds(term, slot, rows)
+            log_odds += own
+        if align is not False:
+            log_odds -= _new_batch_effects(divider, log_odds, shares[rows].sum(1), cells, rows, projections)
+        groups[rows[log_odds > 0]] = n_branches + i
+        probability[rows] *= expit(np.abs(log_odds))
+        turns[rows, steps[divider.group]] = expit(log_odds)
+        steps[divider.group] += 1
+        steps.append(steps[divider.group])
+    totals = shares.sum(1, keepdims=True)
+    return Descent(groups, probability, shares / np.where(totals > 0, totals, 1), turns[:, : max(steps)])
+
+
+@dataclass(frozen=True)
+class _Projection:
+    """One modality's products with the weights of each split in a cell's branch, and what else its log odds need."""
+
+    products: np.ndarray
+    """Cells x splits of the branch."""
+    log_depths: np.ndarray
+    panels: np.ndarray
+    """Each cell's, as a position in `features`."""
+    features: Sequence[np.ndarray]
+    batches: np.ndarray
+    fitted_names: Sequence[str | None]
+    """For each batch: its name, if it is the fitted batch of that name."""
+
+    @classmethod
+    def read(
+        cls,
+        dividers: Sequence[Divider],
+        roots: Sequence[int],
+        slots: Sequence[int],
+        cells: JointCells,
+        m: int,
+        branches: np.ndarray,
+        *,
+        align: bool | None,
+    ) -> _Projection:
+        """Read modality `m` for the cells whose branches use it."""
+        fitted = cells.modalities[m].with_all_genes()
+        normaliser = fitted.reducer.normaliser
+        users = [i for i, divider in enumerate(dividers) if m in divider.terms]
+        used = np.unique([roots[i] for i in users])
+        weights = np.zeros((len(used), len(normaliser.features), max(slots) + 1), np.float32)
+        for i in users:
+            term = dividers[i].terms[m]
+            weights[np.searchsorted(used, roots[i]), term.features, slots[i]] = term.weights
+
+        table = np.zeros((len(cells), weights.shape[2] + 1), np.float32)
+        panels = np.zeros(len(cells), np.int64)
+        features = [np.zeros(len(normaliser.features), bool)]
+        for whole, available in fitted.by_panel(cells.views):
+            part = whole.keep_rows(np.isin(branches[whole.cells], used))
+            if len(part.cells):
+                has = available[normaliser.features]
+                project = partial(_project, normaliser.restricted(available), part.encoding, has, weights)
+                blocks = part.matrix.map_with(project, np.searchsorted(used, branches[part.cells]))
+                table[part.cells] = np.concatenate(blocks)
+                panels[part.cells] = len(features)
+                features.append(has)
+        is_fitted = cells.fitted_batches(m) & (align is None)
+        names = [name if own else None for name, own in zip(cells.views.batch_names, is_fitted, strict=True)]
+        return cls(table[:, 1:], table[:, 0], panels, features, cells.views.batches, names)
+
+    def log_odds(self, term: Term, slot: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return a term's value for some cells, and the gap that their features make."""
+        by_batch = [
+            term.offset if name is None else term.batch_offsets.get(name, term.offset) for name in self.fitted_names
+        ]
+        offsets = np.array(by_batch)[self.batches[rows]]
+        log_odds = self.products[rows, slot].astype(np.float64)
+        gaps = np.zeros(len(rows))
+        for panel in np.unique(self.panels[rows]):
+            own = self.panels[rows] == panel
+            log_odds[own] += term.intercepts(self.features[panel], self.log_depths[rows[own]], offsets[own])
+            gaps[own] = term.share(self.features[panel]) * term.gaps.sum()
+        return log_odds, gaps
+
+
+def _project(
+    normaliser: Normaliser, encoding: Encoding, has: np.ndarray, weights: np.ndarray, block: Block, branches: np.ndarray
+) -> np.ndarray:
+    """Return each row's log depth, and its products with its own branch's weights."""
+    values, depths = normaliser(encoding.decode(block))
+    values = sparse.csr_matrix(widen(values, has))
+    n_branches, n_features, n_slots = weights.shape
+    columns = values.indices + per_entry(values, (branches * n_features).astype(values.indices.dtype))
+    spread = sparse.csr_matrix((values.data, columns, values.indptr), (len(depths), n_branches * n_features))
+    return np.column_stack([log_depths(depths), spread @ weights.reshape(-1, n_slots)])
+
+
+def _new_batch_effects(
+    divider: Divider,
+    log_odds: np.ndarray,
+    gaps: np.ndarray,
+    cells: JointCells,
+    rows: np.ndarray,
+    projections: Mapping[int, _Projection],
+) -> np.ndarray:
+    """Return, for the cells of batches that were aligned anew, how far their batch lies from the nearer sides."""
+    effects = np.zeros(len(rows))
+    batches = cells.views.batches[rows]
+    for batch in np.flatnonzero(np.bincount(batches) >= MIN_CELLS).tolist():
+        own = batches == batch
+        new = [m for m in divider.terms if projections[m].fitted_names[batch] is None]
+        if cells.was_moved[rows[own]][:, new].any():
+            for _ in range(_ALIGNING_STEPS):
+                moved = log_odds[own] - effects[own]
+                effects[own] += np.median(moved - divider.prior - np.sign(moved) * gaps[own] / 2)
+    return effects
