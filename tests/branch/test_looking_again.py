@@ -141,6 +141,29 @@ def test_dask_gives_the_same_types(reference):
     assert query.obs["scunc"].equals(reference.obs["scunc"])
 
 
+def test_the_branches_keep_to_one_device(cuda, reference):
+    mdata, truth = sisters()
+    query = mc.tl.ingest(mdata[5000:], reference, obs="type", device=cuda, copy=True)
+    assert mc.metrics.accuracy(truth["type"][5000:], query.obs["scunc_type"]) > 0.92
+    mc.tl.scunc(mdata, device=cuda)
+    assert mc.metrics.type_f1(truth["type"], mdata.obs["scunc"]) > 0.9
+
+
+def test_samples_with_different_genes_are_split_together():
+    mdata, truth = sisters()
+    counts = dense(mdata["rna"].X)
+    counts[::3, ::4] = np.nan
+    data = mc.tl.scunc(join(rna=like(mdata["rna"], counts), adt=mdata["adt"]), copy=True)
+    assert mc.metrics.ari(truth["type"], data.obs["scunc"]) > 0.9
+
+
+def test_peaks_split_a_branch_too():
+    mdata, truth = sisters()
+    options = {"modalities": {"rna": "atac", "adt": "adt"}, "copy": True}
+    found = [mc.tl.scunc(mdata, look_again=again, **options).obs["scunc"] for again in (False, True)]
+    assert mc.metrics.ari(truth["type"], found[1]) > mc.metrics.ari(truth["type"], found[0]) + 0.05
+
+
 def test_the_graph_keeps_sisters_apart(reference):
     graph = reference.obsp["scunc_connectivities"].tocoo()
     labels = reference.obs["scunc"].cat.codes.to_numpy()

@@ -85,9 +85,9 @@ class Hierarchy:
         looks_again = settings.look_again and settings.merge_rule == "evidence" and graph is None
         if settings.n_clusters is not None:
             # A number that is asked for is made up of the splits that hold, before any that do not.
-            n_missing = settings.n_clusters - search.tree.n_roots
-            n_inside = _count_inside(search, cells, embedder, settings, backend) if looks_again and n_missing > 0 else 0
-            search.aim_at(settings.n_clusters - min(n_inside, max(n_missing, 0)))
+            n_missing = max(settings.n_clusters - search.tree.n_roots, 0)
+            n_inside = _count_inside(search, cells, embedder, settings, backend) if looks_again and n_missing else 0
+            search.aim_at(settings.n_clusters - min(n_inside, n_missing))
             looks_again = n_inside > 0
         search.run()
 
@@ -95,20 +95,20 @@ class Hierarchy:
         classifier = classifier.calibrated(search.replicates(), backend)
         embedding = embedder.transform(cells, backend)
         sorting = sort_cells(classifier, cells, embedding, embedder, backend)
-        divisions = (
-            divide(cells, sorting.branches, classifier.n_clusters, settings.merge_threshold, backend)
-            if looks_again
-            else []
-        )
+        n_branches = classifier.n_clusters
+        divisions = []
+        if looks_again:
+            divisions = divide(cells, sorting.branches, n_branches, settings.merge_threshold, backend)
         dividers = [division.divider for division in divisions]
-        descent = descend(dividers, cells, sorting.branches, classifier.n_clusters, align=None)
+        descent = descend(dividers, cells, sorting.branches, n_branches, align=None)
 
-        group_branches = branches_of_groups(dividers, classifier.n_clusters)
+        group_branches = branches_of_groups(dividers, n_branches)
         groups = descent.groups[training]
         leaf_groups = share_leaves(search, groups, group_branches)
         has_left = (groups != leaf_groups[search.leaves]) & (group_branches[groups] == search.labels)
         tree, cuts, tests = assemble(search, divisions, leaf_groups, has_left, settings)
         group_centres = host(group_means(sorting.points, backend.index(descent.groups), len(group_branches))[0])
+        new_centres = group_centres[leaf_groups[search.tree.n_leaves :]]
         points = host(search.points)
         hierarchy = cls(
             tree=tree,
@@ -116,9 +116,7 @@ class Hierarchy:
             classifier=classifier,
             dividers=dividers,
             leaf_groups=leaf_groups,
-            leaf_centres=np.vstack(
-                [leaf_means(points, search.leaves), group_centres[leaf_groups[search.tree.n_leaves :]]]
-            ),
+            leaf_centres=np.vstack([leaf_means(points, search.leaves), new_centres]),
             exemplars=points[:0],
             exemplar_leaves=search.leaves[:0],
             tests=tests,

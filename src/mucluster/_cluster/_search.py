@@ -27,9 +27,7 @@ from ._tester import Measurements, Tester
 from ._tree import Tree, split_until
 
 _NOISE_SAMPLE = 40  # Cells of each micro-cluster. Those of a pair give the variance of the noise to a sixth.
-_OVERLAP_NEIGHBORS = (
-    20  # The overlap that types may have is one between lists of this length, whatever Leiden is given.
-)
+_OVERLAP_NEIGHBORS = 20  # What types may overlap is set for lists of this length, whatever Leiden is given.
 
 
 class Search:

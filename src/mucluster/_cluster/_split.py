@@ -1,8 +1,8 @@
 """The test for a split. It reads where the cells lie on a line that was found without them, and how they overlap.
 
-Two groups are types if there is a valley between them and they are separate: the valley is deep, or they hardly overlap
-in the graph or, where there is none, they lie far apart. They are graded states if they have a valley alone, or are
-spread more evenly than one population is.
+Two groups are types if there is a valley between them and they are separate: they hardly overlap in the graph or,
+where there is none, the valley is deep or they lie far apart. They are graded states if they have a valley alone, or
+are spread more evenly than one population is.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ _FEWEST_FOR_KURTOSIS = 20  # As its test asks.
 
 _OVERLAP = 0.05  # Between types. Chosen on the benchmarks' labelled sets.
 _TAIL_PENALTY = 0.2  # A group that has no peak of its own may be a tail, and must overlap a little less.
-_SMALL_PAIR = 300  # Cells. In fewer, a list of 20 neighbours is over an eighth of each side, and reaches across.
+_SMALL_PAIR = 240  # Cells. In fewer, a list of 20 neighbours is over a sixth of each side, and reaches across.
 _NO_OVERLAP = 1e-4  # One weak edge in a cluster of a thousand cells.
 _FORGIVEN = 0.5  # Of the counting noise. A cluster that was cut out of a larger one looks narrower than that noise.
 
@@ -75,12 +75,12 @@ class Evidence:
 
     @property
     def _separation(self) -> float:
-        """The margin of the best of the ways to be separate."""
-        is_deep = min(self.distance / _APART - 1, self.depth - _DEEP)
-        if self.overlap == NO_GRAPH:
-            return max(is_deep, min(self.rise - _FAR_TAIL, self.distance / _FAR - 1))
-        hardly_overlap = overlap_margin(self.overlap) + _TAIL_PENALTY * min(self.rise, 0)
-        return max(is_deep, hardly_overlap)
+        """The margin by which the groups are separate: in the graph, or else on the line."""
+        if self.overlap != NO_GRAPH:
+            return overlap_margin(self.overlap) + _TAIL_PENALTY * min(self.rise, 0)
+        is_deep = min(self.depth - _DEEP, self.distance / _APART - 1)
+        is_far = min(self.rise - _FAR_TAIL, self.distance / _FAR - 1)
+        return max(is_deep, is_far)
 
     @property
     def score(self) -> float:

@@ -183,7 +183,7 @@ class Normaliser:
 def read_normalised(
     parts: Iterable[tuple[Modality, np.ndarray]], normaliser: Normaliser, cells: np.ndarray
 ) -> tuple[Block, np.ndarray]:
-    """Return the features and the depths of some distinct cells, from each panel's rows. What was not measured is zero."""
+    """Return the features and the depths of distinct cells, from each panel's rows. What was not measured is zero."""
     blocks = []
     positions = []
     depths = np.zeros(len(cells), np.float32)
