@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
+from .._math._backend import TINY
 from .._math._linear import Block, per_entry, widen
 from .._space._cells import JointCells
 from .._space._encoding import Encoding
@@ -29,7 +30,7 @@ class Descent:
     probability: np.ndarray
     """That each of a cell's turns was right."""
     shares: np.ndarray
-    """Cells x modalities: of the evidence at its last split. Zero for a cell that passed none."""
+    """Cells x modalities: of the evidence at its splits, each weighted by the other side's share of the cells."""
     turns: np.ndarray
     """Cells x steps: the probability of the second side at each split that it passed."""
 
@@ -51,19 +52,20 @@ def descend(
     for i, (divider, slot) in enumerate(zip(dividers, slots, strict=True)):
         rows = np.flatnonzero(groups == divider.group)
         log_odds = np.full(len(rows), divider.prior)
-        shares[rows] = 0
+        gaps = np.zeros((len(rows), len(cells.modalities)))
         for m, term in divider.terms.items():
-            own, shares[rows, m] = projections[m].log_odds(term, slot, rows)
+            own, gaps[:, m] = projections[m].log_odds(term, slot, rows)
             log_odds += own
         if align is not False:
-            log_odds -= _new_batch_effects(divider, log_odds, shares[rows].sum(1), cells, rows, projections)
+            log_odds -= _new_batch_effects(divider, log_odds, gaps.sum(1), cells, rows, projections)
         groups[rows[log_odds > 0]] = n_branches + i
+        other_side = expit(np.where(log_odds > 0, -divider.prior, divider.prior))
+        shares[rows] += gaps * (other_side / (gaps.sum(1) + TINY))[:, None]
         probability[rows] *= expit(np.abs(log_odds))
         turns[rows, steps[divider.group]] = expit(log_odds)
         steps[divider.group] += 1
         steps.append(steps[divider.group])
-    totals = shares.sum(1, keepdims=True)
-    return Descent(groups, probability, shares / np.where(totals > 0, totals, 1), turns[:, : max(steps)])
+    return Descent(groups, probability, shares, turns[:, : max(steps)])
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,7 @@ class Reference:
             return votes.mean(1) if is_real else stats.mode(votes, axis=1).mode
 
         carried = vote(np.arange(len(placement.leaves)), types)
-        was_split = placement.descent.shares.any(1)
+        was_split = np.isin(placement.branches, [divider.group for divider in hierarchy.dividers])
         for own in np.intersect1d(placement.clusters[was_split], types):
             cells = np.flatnonzero(was_split & (placement.clusters == own))
             carried[cells] = vote(cells, np.where(types == own, 0, -1))

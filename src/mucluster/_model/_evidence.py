@@ -18,7 +18,7 @@ _NEIGHBORS = 10  # Half the landmarks that the smallest cluster has.
 _UNFAMILIAR = 2  # Times the usual distance between neighbours. A cell this far away has its confidence halved.
 _STEEPNESS = 6  # A cell at the usual distance then keeps 98% of it.
 _PRIOR_MARGIN = 0.05  # Of the mean margin. A cell on a border has none, and gets the modalities' overall weights.
-_RIVAL_EXPONENT = 4  # A branch at half the distance counts as much as one with 16 times the cells.
+_RIVAL_EXPONENT = 2  # A margin grows with the square of the distance, so each branch adds in proportion to its size.
 
 
 def confidence(placement: Placement) -> np.ndarray:
@@ -59,10 +59,10 @@ def _familiarity(points: torch.Tensor, landmarks: torch.Tensor, k: int) -> np.nd
 
 
 def modality_shares(placement: Placement, backend: Backend) -> np.ndarray:
-    """Return, for each cell, each modality's share of what keeps it in its type and out of those around it.
+    """Return, for each cell, each modality's share of what keeps it in its type and out of the others.
 
-    In a branch that was split, the cell's last split counts for half. A modality that the cell lacks has no share. With
-    the user's weights, or one cluster, the shares are the weights.
+    The splits inside its branch count too. A modality that the cell lacks has no share. With the user's weights, or one
+    cluster, the shares are the weights.
     """
     cells = placement.cells
     shares = np.tile(cells.weights.astype(np.float32), (len(cells), 1))
@@ -80,7 +80,7 @@ def modality_shares(placement: Placement, backend: Backend) -> np.ndarray:
 def _margins(placement: Placement, backend: Backend) -> np.ndarray:
     """Return, by modality, how much further each cell is from the other branches than from its own.
 
-    Each other branch counts by its nearness and its size, so that no handful of poor cells decides.
+    Each other branch counts by its size, so that no handful of poor cells decides.
     """
     cells = placement.cells
     branches = backend.index(np.unique(placement.branches, return_inverse=True)[1])
