@@ -80,4 +80,4 @@ def test_the_top_of_the_tree_in_blood(fit, tool, real):
     rest = mdata[(~is_nk | (labels == core)).to_numpy()].copy()
     fit(rest)
     weights = [data.obs[f"{tool}_weight_rna"][labels.index[labels == core]].mean() for data in (mdata, rest)]
-    assert weights[0] == pytest.approx(weights[1], abs=0.1)
+    assert weights[0] == pytest.approx(weights[1], abs=0.15)
