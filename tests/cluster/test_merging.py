@@ -24,7 +24,7 @@ from mucluster._cluster._sparse import SparseFeatures
 from mucluster._cluster._split import Evidence, is_flat, overlap_margin, true_overlap
 from mucluster._cluster._tester import Measurements
 from mucluster._cluster._tester import Tester as PairTester
-from mucluster._cluster._tree import Join, Tree, split_until
+from mucluster._cluster._tree import Tree, split_until
 from mucluster._cluster._valley import valley
 from mucluster._math._backend import host
 from mucluster._space._joint import JointSpace
@@ -155,7 +155,7 @@ class Identity:
 
     def refine(self, clusters):
         self.seen.append(len(clusters.scores))
-        return Refinement(self.points, self.relabel(clusters.labels))
+        return Refinement(self.points, self.relabel(clusters.labels) if clusters.are_settled else None)
 
     def transform(self, cells, backend):
         return cells.joint
@@ -177,7 +177,8 @@ def test_micro_clusters_merge_into_the_blobs_with_any_embedder(backend, flavor, 
     hierarchy, placement = Hierarchy.fit(cells, np.arange(900), embedder, settings, backend)
     assert hierarchy.tree.n_leaves > 6
     assert hierarchy.tree.n_roots == 1
-    assert embedder.seen == [3, 3]
+    assert embedder.seen[-2:] == [3, 3]
+    assert (len(set(embedder.seen)) > 3) == (rule == "evidence")  # Which merges a few pairs at a time.
     assert ari(truth, placement.clusters) == 1
     np.testing.assert_array_equal(hierarchy.place(cells, embedder, backend).leaves, placement.leaves)
 
@@ -190,7 +191,7 @@ def test_pairs_are_judged_on_the_cells_that_they_have_after_a_move(backend):
     embedder = Identity(shuffle_two_clusters)
     search = Search(cells, None, embedder, SETTINGS, backend)
     search.run()
-    assert embedder.seen == [3, 2]
+    assert embedder.seen[-2:] == [3, 2]
 
 
 @pytest.mark.parametrize("rule", ["evidence", "dip"])
@@ -250,5 +251,7 @@ def test_lineages_end_at_the_widest_gap_and_doublets_join_first():
     centres = np.vstack([centres, 0.6 * centres[0] + 0.4 * centres[3]])
     links = link_types(centres, np.r_[np.full(9, 1000), 20], np.full(10, -1), [20], np.ones(1))
     assert [link.are_kin for link in links] == [True] * 7 + [False] * 2
-    tree = Tree.of_joins(10, [Join(link.a, link.b, 0) for link in links])
+    tree = Tree.unmerged(10)
+    for link in links:
+        tree = tree.with_merge(link.a, link.b, 0)
     assert tree.cut(3).tolist() == [*lineages, 0]

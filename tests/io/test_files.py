@@ -8,7 +8,7 @@ import mudata
 import pandas as pd
 import pytest
 from scipy import io, sparse
-from support import finds_types, join, like
+from support import finds_types, join, like, simulated
 
 from mucluster._cli import main
 from mucluster._io._draft import open_draft
@@ -47,6 +47,8 @@ def write_mtx(mdata, folder, prefix="", features="features", n_columns=3, compre
     ],
 )
 def test_mtx_folders(mdata, tmp_path, layout):
+    if "n_columns" in layout:  # Without a column of feature types, a folder holds genes alone.
+        mdata = simulated(modalities=("rna",))
     write_mtx(mdata, tmp_path / "sample", **layout)
     result = run(tmp_path / "sample")
     assert finds_types(result.obs["scunc"], mdata)

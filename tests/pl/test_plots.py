@@ -57,9 +57,13 @@ def test_dip_draws_the_test_that_kept_a_pair_apart(fit, tool, rule, threshold):
         plt.close(ax.figure)
         heights = np.array([[bar.get_height() for bar in side] for side in ax.containers])
         # The classifier moves some cells of overlapping clusters after the last test.
-        np.testing.assert_allclose(heights.sum(1), labels.value_counts()[[a, b]], rtol=0.2)
+        # Types that grade into each other were tested as one against the others.
+        sizes = labels.value_counts()
+        for height, own in zip(heights.sum(1), (a, b), strict=True):
+            options = [sizes[own], *(sizes[own] + sizes.drop([a, b]))]
+            assert np.isclose(height, options, rtol=0.2).any()
         assert np.diff(heights @ np.arange(heights.shape[1]) / heights.sum(1)) > 0
-        scores += [float(score) for score in re.findall(rf"= ([\d.]+), below the {threshold}", ax.get_title())]
+        scores += [float(score) for score in re.findall(r"= ([\d.]+)", ax.get_title())]
     # The best of the pairs that were kept apart is the tree's next merge.
     tree = mdata.uns[tool]["tree"]
     assert max(scores) == pytest.approx(tree["scores"][1 - labels.nunique()], abs=1e-3)

@@ -7,6 +7,7 @@ from sklearn.decomposition import PCA
 from support import dense, finds_types, join, like, log_normalised, views_of
 
 from mucluster._io._kinds import control_features
+from mucluster._math._backend import Backend
 from mucluster._space._select import select_features
 
 CONTROLS = ["ADT_IgG1", "IgG2a", "Ms.IgG2b", "Rat-IgG2c_k", "mIgG1", "ArmHamsterIgG", "Isotype_MOPC21", "Ctrl-1"]
@@ -81,4 +82,4 @@ def test_components_keep_their_scales(mdata):
     components = PCA(50, random_state=0).fit_transform(dense(log_normalised(mdata["rna"].X)))
     components = (components * np.geomspace(3, 1, 50)).astype("f4")
     modality = views_of(like(mdata["rna"], components)).modalities["X"]
-    assert np.ptp(select_features(components, modality).scale) == 0
+    assert np.ptp(select_features(components, modality, Backend.create()).scale) == 0

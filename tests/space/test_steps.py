@@ -10,6 +10,7 @@ from mucluster._math._backend import host
 from mucluster._math._sample import sample_with_rare
 from mucluster._space._batch import Correction
 from mucluster._space._encoding import Encoding, detect_encoding
+from mucluster._space._genes import most_variable
 from mucluster._space._matrix import Matrix
 from mucluster._space._normalise import Normaliser
 from mucluster._space._reduce import Reducer
@@ -63,10 +64,10 @@ def test_clr_equals_muon(mdata):
     np.testing.assert_allclose(Normaliser.fit(mdata["adt"].X, "adt", COUNTS)(mdata["adt"].X)[0], expected.X, rtol=1e-4)
 
 
-def test_tfidf_equals_its_formula():
+def test_tfidf_equals_its_formula(backend):
     mdata = simulated(modalities=("atac",))
     counts = mdata["atac"].X
-    normaliser = select_features(counts, views_of(mdata).modalities["atac"])
+    normaliser = select_features(counts, views_of(mdata).modalities["atac"], backend)
     opened = dense(counts)[:, normaliser.features] > 0
     expected = opened / np.sqrt(opened.mean(0) + np.median(opened.mean(0)))
     np.testing.assert_allclose(
@@ -80,14 +81,18 @@ def test_no_atac_component_follows_depth(backend):
     assert np.abs(np.corrcoef(scores.T, np.log(mdata["atac"].X.getnnz(1)))[-1, :-1]).max() < 0.02
 
 
-def test_variable_genes_include_the_markers():
+def test_chosen_genes_include_the_markers_that_shallow_cells_hide_from_dispersion(backend):
     rng = np.random.default_rng(0)
-    rates = np.tile(rng.lognormal(-1, 1, 5000), (600, 1))
-    rates[:100, :50] *= 20
+    rates = np.tile(rng.lognormal(-3, 1, 8000), (2000, 1))
+    rates[:, :200] = 0.1
+    rates[:700, :200] *= 3
     counts = sparse.csr_matrix(rng.poisson(rates), dtype="f4")
-    features = select_features(counts, views_of(AnnData(counts), modalities={"X": "rna"}).modalities["X"]).features
-    assert len(features) == 2000
-    assert np.isin(np.arange(50), features).all()
+    modality = views_of(AnnData(counts), modalities={"X": "rna"}).modalities["X"]
+    features = select_features(counts, modality, backend).features
+    assert len(features) == 1000
+    assert np.isin(np.arange(200), features).all()
+    logs = np.log1p(counts.toarray())
+    assert most_variable(logs.mean(0), logs.var(0), logs.any(0), 1000)[:200].mean() < 0.9
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix, sparse.csc_matrix, sparse.csr_array])

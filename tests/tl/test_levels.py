@@ -17,7 +17,7 @@ def test_the_stages_of_a_trajectory_are_states_of_one_type(fit, tool):
     assert fit(adata).nunique() == 1
     assert set(mc.tl.splits(adata)[["level", "kind"]].itertuples(index=False, name=None)) == {("fine", "graded")}
     assert pd.Series(time).groupby(adata.obs[f"{tool}_fine"].to_numpy()).std().max() < 0.7 * time.std()
-    assert "states of one type" in mc.pl.dip(adata, 0, 1, level="fine", show=False).get_title()
+    assert "grade into each other" in mc.pl.dip(adata, 0, 1, level="fine", show=False).get_title()
 
 
 def test_one_population_has_no_splits(fit):
@@ -81,3 +81,17 @@ def test_the_top_of_the_tree_in_blood(fit, tool, real):
     fit(rest)
     weights = [data.obs[f"{tool}_weight_rna"][labels.index[labels == core]].mean() for data in (mdata, rest)]
     assert weights[0] == pytest.approx(weights[1], abs=0.15)
+
+
+@pytest.mark.parametrize(("gap", "are_types"), [(3.2, True), (15, False)])
+def test_stages_are_types_if_they_differ_as_much_as_the_other_types_do(fit, tool, gap, are_types):
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(900, 20))
+    points[:600, :10] += rng.uniform(-2.2, 2.2, (600, 1))
+    points[600:, 10:] += gap
+    adata = AnnData(points)
+    labels = fit(adata)
+    assert (labels.nunique() > 2) == are_types
+    assert adata.obs[f"{tool}_fine"].nunique() > 2
+    # A cell on the border between two stages is not sure of its type.
+    assert (adata.obs[f"{tool}_confidence"].min() < 0.7) == are_types

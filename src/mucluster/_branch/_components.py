@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from typing import Literal
 
 import numpy as np
 
 from .._math._backend import TINY
-from .._math._linear import Block
+from .._math._linear import Block, noise_edge
 from ._covariates import Covariates
 
 _N_COMPONENTS = 10  # One valley is enough, since each side is then looked at again.
@@ -35,8 +34,7 @@ def independent_components(
     scores = covariates.remove(block @ basis)
     variances, rotation = np.linalg.eigh(scores.T @ scores / n_cells)
     floor = _ROUNDING * variances[-1] + TINY
-    # The largest variance that pure noise gives (Marchenko and Pastur 1967).
-    edge = variance * (1 + math.sqrt(n_features / n_cells)) ** 2 if n_features > _MANY_FEATURES else floor
+    edge = noise_edge(variance, n_cells, n_features) if n_features > _MANY_FEATURES else floor
     kept = slice(-np.clip((variances > edge).sum(), 1, n_axes), None)
     whitening = rotation[:, kept] / np.sqrt(variances[kept].clip(min=floor))
     whitening = whitening @ rotate(scores @ whitening, "tails")

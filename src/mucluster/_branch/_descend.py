@@ -14,12 +14,13 @@ from .._math._backend import TINY
 from .._math._linear import Block, per_entry, widen
 from .._space._cells import JointCells
 from .._space._encoding import Encoding
-from .._space._normalise import Normaliser
+from .._space._normalise import Normaliser, normalise_block
+from .._space._panels import Panels
 from .._space._views import MIN_CELLS
 from ._divider import Divider, Term, branches_of_groups
 from ._values import log_depths
 
-_ALIGNING_STEPS = 5
+_ALIGNING_STEPS = 5  # A batch's shift decides its cells' sides, and those its shift. Few change sides after the first.
 
 
 @dataclass(frozen=True)
@@ -75,9 +76,7 @@ class _Projection:
     products: np.ndarray
     """Cells x splits of the branch."""
     log_depths: np.ndarray
-    panels: np.ndarray
-    """Each cell's, as a position in `features`."""
-    features: Sequence[np.ndarray]
+    panels: Panels
     batches: np.ndarray
     fitted_names: Sequence[str | None]
     """For each batch: its name, if it is the fitted batch of that name."""
@@ -105,8 +104,6 @@ class _Projection:
             weights[np.searchsorted(used, roots[i]), term.features, slots[i]] = term.weights
 
         table = np.zeros((len(cells), weights.shape[2] + 1), np.float32)
-        panels = np.zeros(len(cells), np.int64)
-        features = [np.zeros(len(normaliser.features), bool)]
         for whole, available in fitted.by_panel(cells.views):
             part = whole.keep_rows(np.isin(branches[whole.cells], used))
             if len(part.cells):
@@ -114,11 +111,9 @@ class _Projection:
                 project = partial(_project, normaliser.restricted(available), part.encoding, has, weights)
                 blocks = part.matrix.map_with(project, np.searchsorted(used, branches[part.cells]))
                 table[part.cells] = np.concatenate(blocks)
-                panels[part.cells] = len(features)
-                features.append(has)
         is_fitted = cells.fitted_batches(m) & (align is None)
         names = [name if own else None for name, own in zip(cells.views.batch_names, is_fitted, strict=True)]
-        return cls(table[:, 1:], table[:, 0], panels, features, cells.views.batches, names)
+        return cls(table[:, 1:], table[:, 0], fitted.panels(cells.views), cells.views.batches, names)
 
     def log_odds(self, term: Term, slot: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return a term's value for some cells, and the gap that their features make."""
@@ -128,10 +123,9 @@ class _Projection:
         offsets = np.array(by_batch)[self.batches[rows]]
         log_odds = self.products[rows, slot].astype(np.float64)
         gaps = np.zeros(len(rows))
-        for panel in np.unique(self.panels[rows]):
-            own = self.panels[rows] == panel
-            log_odds[own] += term.intercepts(self.features[panel], self.log_depths[rows[own]], offsets[own])
-            gaps[own] = term.share(self.features[panel]) * term.gaps.sum()
+        for own, has in self.panels.keep_cells(rows).groups():
+            log_odds[own] += term.intercepts(has, self.log_depths[rows[own]], offsets[own])
+            gaps[own] = term.share(has) * term.gaps.sum()
         return log_odds, gaps
 
 
@@ -139,7 +133,7 @@ def _project(
     normaliser: Normaliser, encoding: Encoding, has: np.ndarray, weights: np.ndarray, block: Block, branches: np.ndarray
 ) -> np.ndarray:
     """Return each row's log depth, and its products with its own branch's weights."""
-    values, depths = normaliser(encoding.decode(block))
+    values, depths = normalise_block(normaliser, encoding, block)
     values = sparse.csr_matrix(widen(values, has))
     n_branches, n_features, n_slots = weights.shape
     columns = values.indices + per_entry(values, (branches * n_features).astype(values.indices.dtype))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from .._math._backend import Backend
 from .._math._modes import n_threads
 from .._math._sample import sample_by_group
 from .._space._cells import JointCells
-from ._divider import Divider
+from ._divider import Divider, Term
 from ._line import FOLDS, Line
 from ._local import FEWEST_CELLS, Local
 from ._pursuit import propose
@@ -29,7 +29,7 @@ _N_FOLLOWED = 4  # Proposals. The skewed ones promise most, and hardly ever hold
 _PROMISING = 1.5  # Standard errors. The features' own line seldom makes a type of a fainter valley.
 _SAME = 0.7  # The Jaccard index of two proposals that lead to the same split.
 _CUTS = 2  # Of each component.
-_ROUNDS = 3  # More change nothing on the benchmarks.
+_ROUNDS = 3  # Of line and cut. Each moves fewer cells than the last, and costs a pass over the branch.
 _KEPT = 0.8  # Of each side that was tested: the cells that the one stored line must put there too.
 
 
@@ -42,11 +42,38 @@ class Division:
 
 
 @dataclass(frozen=True)
-class _Found:
-    """A division, with the cells that leave and what was then found on each side."""
+class _Split:
+    """A split that holds, before its group has a number."""
 
-    division: Division
+    prior: float
+    terms: Mapping[int, Term]
+    test: SplitTest
+    sides: np.ndarray
+    """Which of the searched cells leave."""
+
+
+@dataclass(frozen=True)
+class _Found:
+    """A split, and what was then found on each side."""
+
+    split: _Split
     below: tuple[_Found | None, _Found | None]
+
+
+@dataclass(frozen=True)
+class _Cut:
+    """Each modality's line between two sides, and the valley along their sum."""
+
+    lines: Mapping[int, Line]
+    fitted_sides: np.ndarray
+    """The sides that the lines were fitted to."""
+    log_odds: np.ndarray
+    valley: float
+
+    @property
+    def sides(self) -> np.ndarray:
+        """Which cells lie beyond the valley."""
+        return self.log_odds > self.valley
 
 
 def divide(
@@ -62,9 +89,8 @@ def divide(
 
     def search(branch: int) -> _Found | None:
         rows = np.flatnonzero(branches[sample] == branch)
-        return _Searcher(values, len(cells.modalities), cells.views.batch_names, threshold, generators[branch]).search(
-            rows
-        )
+        searcher = _Searcher(values, len(cells.modalities), cells.views.batch_names, threshold, generators[branch])
+        return searcher.search(rows)
 
     with ThreadPoolExecutor(n_threads()) as pool:
         waiting = list(enumerate(pool.map(search, range(n_branches))))
@@ -73,7 +99,7 @@ def divide(
         group, found = waiting.pop(0)
         if found is not None:
             waiting += zip((group, n_branches + len(divisions)), found.below, strict=True)
-            divisions.append(replace(found.division, divider=replace(found.division.divider, group=group)))
+            divisions.append(Division(Divider(group, found.split.prior, found.split.terms), found.split.test))
     return divisions
 
 
@@ -99,10 +125,9 @@ class _Searcher:
         split = self._split(rows) if len(rows) >= 2 * FEWEST_CELLS else None
         if split is None:
             return None
-        division, sides = split
-        return _Found(division, (self.search(rows[~sides]), self.search(rows[sides])))
+        return _Found(split, (self.search(rows[~split.sides]), self.search(rows[split.sides])))
 
-    def _split(self, rows: np.ndarray) -> tuple[Division, np.ndarray] | None:
+    def _split(self, rows: np.ndarray) -> _Split | None:
         """Follow the best proposals of all modalities, until one holds."""
         chosen = {m: Local.of(values.keep_rows(rows), self.rng) for m, values in self.values.items()}
         modalities = {m: local for m, local in chosen.items() if local is not None}
@@ -118,46 +143,54 @@ class _Searcher:
             if any((sides & other).sum() > _SAME * (sides | other).sum() for other in followed):
                 continue
             followed.append(sides)
-            split = self._follow(modalities, sides, tested, folds, _CUTS * len(proposals))
+            cut = _follow(modalities, sides, tested, folds)
+            split = None if cut is None else self._test(cut, tested, _CUTS * len(proposals))
             if split is not None:
                 return split
         return None
 
-    def _follow(
-        self, modalities: dict[int, Local], sides: np.ndarray, tested: np.ndarray, folds: np.ndarray, n_tried: int
-    ) -> tuple[Division, np.ndarray] | None:
-        """Find the line between two sides and cut it at its valley, in turn. Then test the cells that proposed it."""
-        for _ in range(_ROUNDS):
-            fitted_sides = sides
-            found = {m: Line.fit(local, sides[local.rows], folds[local.rows]) for m, local in modalities.items()}
-            lines = {m: line for m, line in found.items() if line is not None}
-            log_odds = np.zeros(len(sides))
-            for line in lines.values():
-                log_odds[line.local.rows] += line.log_odds
-            places = log_odds[tested]
-            cut = valley(places[~sides[tested]], places[sides[tested]]).place
-            sides = log_odds > cut
-            n_leaving = int(sides[tested].sum())
-            if min(n_leaving, len(tested) - n_leaving) < FEWEST_CELLS:
-                return None
-
-        left = places[~sides[tested]]
-        right = places[sides[tested]]
+    def _test(self, cut: _Cut, tested: np.ndarray, n_tried: int) -> _Split | None:
+        """Test the cells that proposed a cut. Return the split if it holds, and one rule can make it."""
+        is_leaving = cut.sides[tested]
+        left = cut.log_odds[tested[~is_leaving]]
+        right = cut.log_odds[tested[is_leaving]]
         evidence = Evidence.measure(left, right, n_tried=n_tried)
         if evidence.kind != "valley" or evidence.score >= self.threshold:
             return None
         shares = np.zeros(self.n_modalities)
-        shares[list(lines)] = [line.gap for line in lines.values()]
+        shares[list(cut.lines)] = [line.gap for line in cut.lines.values()]
         shares /= shares.sum()
         prior = math.log(len(right) / len(left))
-        terms = {}
-        log_odds = np.full(len(sides), prior)
-        for m, line in lines.items():
-            terms[m], own = line.term(fitted_sides[line.local.rows], -(cut + prior) * shares[m], self.batch_names)
-            log_odds[line.local.rows] += own
+        terms, sides = self._rule(cut, prior, shares)
         # Outliers can each lie apart on the lines of the others, without any one line that parts them all.
-        is_kept = ((log_odds > 0) == sides)[tested]
-        if min(is_kept[sides[tested]].mean(), is_kept[~sides[tested]].mean()) < _KEPT:
+        is_kept = sides[tested] == is_leaving
+        if min(is_kept[is_leaving].mean(), is_kept[~is_leaving].mean()) < _KEPT:
             return None
-        test = SplitTest.of_places(left, right, evidence, evidence.score, shares)
-        return Division(Divider(0, prior, terms), test), log_odds > 0
+        return _Split(prior, terms, SplitTest.of_places(left, right, evidence, evidence.score, shares), sides)
+
+    def _rule(self, cut: _Cut, prior: float, shares: np.ndarray) -> tuple[dict[int, Term], np.ndarray]:
+        """Return the terms whose sum with `prior` is zero at the valley, and the sides that they give."""
+        terms = {}
+        log_odds = np.full(len(cut.log_odds), prior)
+        for m, line in cut.lines.items():
+            shift = -(cut.valley + prior) * shares[m]
+            terms[m], own = line.term(cut.fitted_sides[line.local.rows], shift, self.batch_names)
+            log_odds[line.local.rows] += own
+        return terms, log_odds > 0
+
+
+def _follow(modalities: Mapping[int, Local], sides: np.ndarray, tested: np.ndarray, folds: np.ndarray) -> _Cut | None:
+    """Find the line between two sides and cut it at its valley, in turn. None if a side all but empties."""
+    for _ in range(_ROUNDS):
+        found = {m: Line.fit(local, sides[local.rows], folds[local.rows]) for m, local in modalities.items()}
+        lines = {m: line for m, line in found.items() if line is not None}
+        log_odds = np.zeros(len(sides))
+        for line in lines.values():
+            log_odds[line.local.rows] += line.log_odds
+        places = log_odds[tested]
+        cut = _Cut(lines, sides, log_odds, valley(places[~sides[tested]], places[sides[tested]]).place)
+        sides = cut.sides
+        n_leaving = int(sides[tested].sum())
+        if min(n_leaving, len(tested) - n_leaving) < FEWEST_CELLS:
+            return None
+    return cut

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._math._linear import Block, column_moments, count_detected, dense
-from .._space._select import most_variable
+from .._space._genes import most_variable
 from ._components import independent_components
 from ._covariates import Covariates
 from ._values import Values

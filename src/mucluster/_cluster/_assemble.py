@@ -3,32 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from .._branch._divide import Division
+from ._classes import count_classes
+from ._lineages import Link
 from ._search import Search
 from ._settings import HierarchySettings
-from ._tester import Tester
+from ._states import as_different_as_types, find_states
 from ._tests import NodeTest, SplitTest
-from ._tree import Cuts, Join, Tree
-
-
-@dataclass(frozen=True)
-class _Tested:
-    """A test between two sets of leaves."""
-
-    a: np.ndarray
-    b: np.ndarray
-    test: SplitTest
+from ._tree import Cuts, Tree
 
 
 def share_leaves(search: Search, groups: np.ndarray, group_branches: np.ndarray) -> np.ndarray:
     """Return each leaf's group: the one of its branch that has most of its cells. Groups that got none get new ones."""
-    votes = np.zeros((search.tree.n_leaves, len(group_branches)))
-    np.add.at(votes, (search.leaves, groups), 1)
+    votes = count_classes(search.leaves, groups, search.tree.n_leaves, len(group_branches))
     is_own_branch = search.leaf_labels[:, None] == group_branches
     leaf_groups = np.where(is_own_branch, votes, -1).argmax(1)
     return np.append(leaf_groups, np.setdiff1d(np.arange(len(group_branches)), leaf_groups))
@@ -45,69 +37,51 @@ def assemble(
 
     `has_left` marks the training cells that a split took out of their leaf's group.
     """
-    n_leaves = len(leaf_groups)
-    first_leaves = np.unique(leaf_groups, return_index=True)[1]
-    within = Tree.of_joins(n_leaves, _within_groups(search.tree, leaf_groups))
-    # One leaf past the last takes the cells that are not to be tested.
-    is_state, state_tests = _find_states(within, search.tester(np.where(has_left, n_leaves, search.leaves)), settings)
-    inner = [Join(a, b, score) for (a, b), score in zip(within.merges.tolist(), within.scores, strict=True)]
-    joins = [inner[step] for step in np.argsort(is_state, kind="stable")]
-
     n_branches = search.tree.n_roots
-    order = _weakest_first(divisions, n_branches)
-    for i in order:
-        division = divisions[i]
-        joins.append(Join(first_leaves[division.divider.group], first_leaves[n_branches + i], division.test.score))
-    top, n_lineages, pair_tests = _join_branches(search)
-    tree = Tree.of_joins(
-        n_leaves, joins + [Join(first_leaves[join.a], first_leaves[join.b], join.score) for join in top]
-    )
+    first_leaves = np.unique(leaf_groups, return_index=True)[1]
+    within = _within_groups(search.tree, leaf_groups)
+    leaves = np.where(has_left, within.n_leaves, search.leaves)  # One past the last takes those not to be tested.
+    states = find_states(within, search.tester(leaves), settings)
+    are_types = np.zeros_like(states.is_state)
+    if n_branches > 1 and settings.merge_rule == "evidence":
+        are_types = as_different_as_types(within, states.is_state, search.joint, leaves, search.labels)
+    tree = within.keep_merges(np.lexsort([states.is_state, are_types]))
+    tests = [
+        NodeTest(tree.node_of(within.members[each.a]), tree.node_of(within.members[each.b]), each.test)
+        for each in states.tests
+    ]
 
-    tests = [NodeTest(tree.node_of(each.a), tree.node_of(each.b), each.test) for each in state_tests]
-    for step, i in enumerate(order, len(inner)):
-        a, b = sorted(tree.children[step], key=lambda node: tree.members[node, first_leaves[n_branches + i]])
-        tests.append(NodeTest(int(a), int(b), divisions[i].test))
-    leaf_branches = tree.cut(n_branches)
-    nodes = [tree.node_of(leaf_branches == leaf_branches[leaf]) for leaf in first_leaves[:n_branches]]
-    tests += [NodeTest(nodes[a], nodes[b], test) for (a, b), test in pair_tests.items()]
+    for i in _weakest_first(divisions, n_branches):
+        staying = first_leaves[divisions[i].divider.group]
+        leaving = first_leaves[n_branches + i]
+        tests.append(NodeTest(tree.top_of(staying), tree.top_of(leaving), divisions[i].test))
+        tree = tree.with_merge(staying, leaving, divisions[i].test.score)
 
-    n_types = settings.n_clusters or len(first_leaves)
-    cuts = Cuts(min(n_lineages, n_types), n_types, max(len(first_leaves) + int(is_state.sum()), n_types))
-    return tree, cuts, tests
+    links = search.links()
+    scores, pair_tests = _test_branches(search, links)
+    tests += [
+        NodeTest(tree.top_of(first_leaves[a]), tree.top_of(first_leaves[b]), test)
+        for (a, b), test in pair_tests.items()
+    ]
+    for link, score in zip(links, scores, strict=True):
+        tree = tree.with_merge(first_leaves[link.a], first_leaves[link.b], score)
+
+    n_lineages = n_branches - int(np.cumprod([link.are_kin for link in links]).sum())
+    n_types = settings.n_clusters or len(first_leaves) + int(are_types.sum())
+    n_states = len(first_leaves) + int(states.is_state.sum())
+    return tree, Cuts(min(n_lineages, n_types), n_types, max(n_states, n_types)), tests
 
 
-def _within_groups(tree: Tree, leaf_groups: np.ndarray) -> list[Join]:
+def _within_groups(tree: Tree, leaf_groups: np.ndarray) -> Tree:
     """Keep each merge of micro-clusters for the groups that have leaves on both its sides."""
     groups = leaf_groups[: tree.n_leaves]
-    joins = []
+    within = Tree.unmerged(len(leaf_groups))
     for children, score in zip(tree.children, tree.scores, strict=True):
         left, right = tree.members[children]
         for group in np.intersect1d(groups[left], groups[right]):
-            joins.append(
-                Join(int((left & (groups == group)).argmax()), int((right & (groups == group)).argmax()), score)
-            )
-    return joins
-
-
-def _find_states(tree: Tree, tester: Tester, settings: HierarchySettings) -> tuple[np.ndarray, list[_Tested]]:
-    """Tell which merges join states: from the top of each group, until a test finds nothing.
-
-    A piece from the middle of one population is flat too, so only what a split has left whole is tested.
-    """
-    is_state = np.zeros(len(tree.merges), bool)
-    is_whole = np.ones(len(tree.members), bool)
-    tests = []
-    for step in reversed(range(len(tree.merges))):
-        was_forced = tree.scores[step] < settings.merge_threshold
-        if is_whole[tree.n_leaves + step] and (was_forced or settings.merge_rule == "evidence"):
-            left, right = (np.flatnonzero(side) for side in tree.members[tree.children[step]])
-            a = tester.part(left)
-            b = tester.part(right)
-            if tester.can_test(a, b):
-                tests.append(_Tested(left, right, tester.test(a, b)))
-                is_state[step] = was_forced or tests[-1].test.evidence.kind != "none"
-        is_whole[tree.children[step]] = is_state[step]
-    return is_state, tests
+            is_in_group = groups == group
+            within = within.with_merge((left & is_in_group).argmax(), (right & is_in_group).argmax(), score)
+    return within
 
 
 def _weakest_first(divisions: Sequence[Division], n_branches: int) -> list[int]:
@@ -121,26 +95,32 @@ def _weakest_first(divisions: Sequence[Division], n_branches: int) -> list[int]:
     return sorted(range(len(divisions)), key=lambda i: (-scores[i], -i))
 
 
-def _join_branches(search: Search) -> tuple[list[Join], int, dict[tuple[int, int], SplitTest]]:
-    """Return the joins between branches, the number of lineages, and the tests of the pairs that are not remote.
+def _test_branches(search: Search, links: Sequence[Link]) -> tuple[list[float], dict[tuple[int, int], SplitTest]]:
+    """Return the score of each link, and the tests of the pairs of branches that are not remote.
 
-    Where two sides are remote throughout, their nearest branches are tested, so that each join has its evidence.
+    Where two sides are remote throughout, their nearest branches are tested, so that each link has its evidence.
     """
     n_branches = search.tree.n_roots
     tester = search.tester(search.labels)
     parts = [tester.part(np.array([branch])) for branch in range(n_branches)]
-    pairs = list(combinations(range(n_branches), 2))
-    tests = {(a, b): tester.test(parts[a], parts[b]) for a, b in pairs if not tester.are_remote(parts[a], parts[b])}
-    distances = {(a, b): np.linalg.norm(parts[a].cluster.mean - parts[b].cluster.mean) for a, b in pairs}
+    means = [part.cluster.mean for part in parts]
+    distances = cdist(means, means)
+    tests = {}
+    pair_scores = np.full((n_branches, n_branches), -np.inf)
 
-    links = search.links()
-    owners = list(range(n_branches))
-    joins = []
+    def run_test(a: int, b: int) -> None:
+        tests[a, b] = tester.test(parts[a], parts[b])
+        pair_scores[[a, b], [b, a]] = tests[a, b].score
+
+    for a, b in combinations(range(n_branches), 2):
+        if not tester.are_remote(parts[a], parts[b]):
+            run_test(a, b)
+    owners = np.arange(n_branches)
+    scores = []
     for link in links:
-        across = [(a, b) for a, b in pairs if {owners[a], owners[b]} == {link.a, link.b}]
-        if not tests.keys() & across:
-            a, b = min(across, key=distances.__getitem__)
-            tests[a, b] = tester.test(parts[a], parts[b])
-        joins.append(Join(link.a, link.b, max(tests[pair].score for pair in tests.keys() & across)))
-        owners = [link.a if owner == link.b else owner for owner in owners]
-    return joins, n_branches - int(np.cumprod([link.are_kin for link in links]).sum()), tests
+        is_across = (owners[:, None] == link.a) & (owners == link.b)
+        if np.isinf(pair_scores[is_across]).all():
+            run_test(*sorted(np.argwhere(is_across)[distances[is_across].argmin()].tolist()))
+        scores.append(float(pair_scores[is_across].max()))
+        owners[owners == link.b] = link.a
+    return scores, tests

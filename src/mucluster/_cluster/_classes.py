@@ -10,10 +10,10 @@ _QUORUM = 3  # Labelled cells. One or two may simply be wrong.
 _RIVAL_SHARE = 0.2  # Of a leaf's labelled cells: more than the errors of a usual annotation.
 
 
-def count_classes(groups: np.ndarray, classes: np.ndarray, n_groups: int) -> np.ndarray:
-    """Return the groups x classes table of the cells that have a class."""
+def count_classes(groups: np.ndarray, classes: np.ndarray, n_groups: int, n_classes: int = 1) -> np.ndarray:
+    """Return the groups x classes table of the cells that have a class, with at least `n_classes` columns."""
     labelled = classes >= 0
-    counts = np.zeros((n_groups, max(classes.max(), 0) + 1))
+    counts = np.zeros((n_groups, max(classes.max() + 1, n_classes)))
     np.add.at(counts, (groups[labelled], classes[labelled]), 1)
     return counts
 

@@ -89,6 +89,11 @@ class Classifier:
         uncounted = USUAL_TEMPERATURE * (1 - replicates.counted_share)
         return replace(self, temperature=max(float(_TEMPERATURES[np.argmin(errors)]), uncounted))
 
+    def within(self, cluster: int, centres: np.ndarray) -> Classifier:
+        """Return the mixture of equal parts of one cluster, which have its shape and their own `centres`."""
+        spreads = np.full(len(centres), self.spreads[cluster])
+        return replace(self, centres=centres @ self.whitening, spreads=spreads, log_priors=np.zeros_like(spreads))
+
     def log_odds(self, points: torch.Tensor, backend: Backend) -> torch.Tensor:
         """Return the log of prior times density, up to a constant, for each point and cluster."""
         n_columns = points.shape[1]

@@ -21,6 +21,8 @@ class Clusters:
     scores: np.ndarray
     """Clusters x clusters: how likely each pair is to be one population. The diagonal is 1."""
     graph: sparse.csr_matrix
+    are_settled: bool
+    """Whether no pair is waiting to merge."""
 
 
 @dataclass(frozen=True)

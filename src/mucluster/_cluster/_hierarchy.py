@@ -84,6 +84,7 @@ class Hierarchy:
         search = Search(cells.subset(training, backend), graph, embedder, settings, backend)
         looks_again = settings.look_again and settings.merge_rule == "evidence" and graph is None
         if settings.n_clusters is not None:
+            search.settle()
             # A number that is asked for is made up of the splits that hold, before any that do not.
             n_missing = max(settings.n_clusters - search.tree.n_roots, 0)
             n_inside = _count_inside(search, cells, embedder, settings, backend) if looks_again and n_missing else 0
@@ -157,8 +158,21 @@ class Hierarchy:
             descent=descent,
             leaves=leaves,
             clusters=self.leaf_clusters[leaves],
-            probability=sorting.probability * descent.probability,
+            probability=sorting.probability * descent.probability * self._within_group(sorting.points, leaves, backend),
         )
+
+    def _within_group(self, points: torch.Tensor, leaves: np.ndarray, backend: Backend) -> np.ndarray:
+        """Return the probability of each point's type among those of its group. Most groups are one type."""
+        types = self.leaf_clusters
+        probability = np.ones(len(points), np.float32)
+        for group, branch in dict(zip(self.leaf_groups, self.leaf_branches, strict=True)).items():
+            is_option = self.leaf_groups == group
+            rows = np.flatnonzero(is_option[leaves])
+            if np.ptp(types[is_option]) and len(rows):
+                parts = self.classifier.within(branch, self.leaf_centres[is_option])
+                shares = host(parts.probabilities(points[backend.index(rows)], backend))
+                probability[rows] = (shares * (types[leaves[rows], None] == types[is_option])).sum(1).clip(max=1)
+        return probability
 
     def _find_leaves(self, points: torch.Tensor, groups: np.ndarray, backend: Backend) -> np.ndarray:
         leaves = nearest_leaves(host(points), groups, self.leaf_centres, self.leaf_groups)

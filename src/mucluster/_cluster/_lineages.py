@@ -14,7 +14,7 @@ from scipy.spatial.distance import cdist
 from .._math._backend import TINY
 
 # Distances are shares of the mean squared distance between types. At 0.5, two profiles have a correlation of a half.
-_ALWAYS_KIN = 0.25
+ALWAYS_KIN = 0.25
 _NEVER_KIN = 0.7
 _SIZE_EXPONENT = 0.15  # Ward's linkage has 1, which would hide every rare lineage. With 0, doublets outlast lineages.
 _LEAST_WEIGHT = 0.1  # Of a modality that lineages are told by. One with less is mostly noise.
@@ -45,16 +45,20 @@ def link_types(
     if weights[0] >= _LEAST_WEIGHT:
         distances = (distances + _relative_distances(centres[:, : widths[0]], sizes)) / 2
     plain = _link(distances, sizes, np.full_like(classes, -1), kin=np.inf, size_exponent=0)
-    heights = np.array([0, *(link.distance for link in plain)]).clip(min=_ALWAYS_KIN)
+    heights = np.array([0, *(link.distance for link in plain)]).clip(min=ALWAYS_KIN)
     gaps = np.where(heights[:-1] < _NEVER_KIN, heights[1:] / heights[:-1], 0)
     kin = np.sqrt(heights[gaps.argmax()] * heights[gaps.argmax() + 1])
     return _link(distances, sizes, classes, kin=kin, size_exponent=_SIZE_EXPONENT)
 
 
-def _relative_distances(centres: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    distances = cdist(centres, centres, "sqeuclidean")
+def mean_squared_distance(centres: np.ndarray, sizes: np.ndarray) -> float:
+    """Return the mean squared distance between the centres of two cells of different types."""
     shares = sizes / sizes.sum()
-    return distances / (shares @ distances @ shares / (1 - shares @ shares) + TINY)
+    return float(shares @ cdist(centres, centres, "sqeuclidean") @ shares / (1 - shares @ shares))
+
+
+def _relative_distances(centres: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    return cdist(centres, centres, "sqeuclidean") / (mean_squared_distance(centres, sizes) + TINY)
 
 
 def _link(

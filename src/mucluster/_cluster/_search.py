@@ -27,11 +27,12 @@ from ._tester import Measurements, Tester
 from ._tree import Tree, split_until
 
 _NOISE_SAMPLE = 40  # Cells of each micro-cluster. Those of a pair give the variance of the noise to a sixth.
+_PACE = 0.8  # The share of the clusters that a round leaves. Mixed ones then lose their cells before they bridge types.
 _OVERLAP_NEIGHBORS = 20  # What types may overlap is set for lists of this length, whatever Leiden is given.
 
 
 class Search:
-    """The state of the search. It starts by fitting the embedder, and merging micro-clusters of what that learned."""
+    """The state of the search. It starts by fitting the embedder, and finding micro-clusters in what that learned."""
 
     def __init__(
         self,
@@ -48,7 +49,7 @@ class Search:
         self._settings = settings
         self._backend = backend
         self._graph, self._overlap_graph = self._graphs(graph)
-        self._aim: int | None = None
+        self._fewest = settings.min_clusters if settings.n_clusters is None else 1
 
         points = host(self.points)
         leaves = micro_clusters(self._graph, settings.resolution, settings.flavor, backend)
@@ -64,7 +65,7 @@ class Search:
         )
         self.tree = Tree.unmerged(len(self._leaf_classes))
         self._score_pairs()
-        self._merge(settings.merge_threshold, settings.min_clusters if settings.n_clusters is None else 1)
+        self._merge_some()
 
     @property
     def leaf_labels(self) -> np.ndarray:
@@ -78,7 +79,7 @@ class Search:
 
     def aim_at(self, n_clusters: int) -> None:
         """Take merges back, or join the most similar types, until there are so many clusters. They then stay."""
-        self._aim = n_clusters
+        self._fewest = n_clusters
         if n_clusters >= self.tree.n_roots:
             self._undo_merges(n_clusters)
         elif self._settings.merge_rule == "dip":
@@ -91,14 +92,16 @@ class Search:
 
     def run(self) -> None:
         """Refine, reassign and merge in turn, until `patience` such rounds bring no merge."""
-        settings = self._settings
         n_idle = 0
-        while n_idle < settings.patience:
-            refinement = self._embedder.refine(Clusters(self.labels, self.pairs.matrix(), self._graph))
-            self.points = refinement.points
-            self._move(self._reassigned() if refinement.labels is None else refinement.labels)
-            has_merged = self._merge(settings.merge_threshold, self._aim or settings.min_clusters)
-            n_idle = 0 if has_merged else n_idle + 1
+        while n_idle < self._settings.patience:
+            was_settled = self._is_settled
+            has_merged = self._round()
+            n_idle = n_idle + 1 if was_settled and not has_merged else 0
+
+    def settle(self) -> None:
+        """Do the same only for as long as pairs are waiting to merge."""
+        while not self._is_settled:
+            self._round()
 
     def links(self) -> list[Link]:
         """Return the order in which the present clusters join, as types."""
@@ -152,7 +155,23 @@ class Search:
         for _ in range(n_clusters - tree.n_roots):
             tops = np.setdiff1d(np.flatnonzero(is_kept), tree.children[is_kept] - tree.n_leaves).tolist()
             is_kept[max(tops, key=significance) if self._settings.merge_rule == "evidence" else tops[-1]] = False
-        self.tree = Tree(tree.n_leaves, tree.merges[is_kept], tree.scores[is_kept])
+        self.tree = tree.keep_merges(is_kept)
+
+    @property
+    def _is_settled(self) -> bool:
+        return self.tree.n_roots <= self._fewest or self.pairs.best()[2] < self._settings.merge_threshold
+
+    def _round(self) -> bool:
+        """Let the embedder learn from the clusters, move the cells, and merge. Tell if any pair merged."""
+        refinement = self._embedder.refine(Clusters(self.labels, self.pairs.matrix(), self._graph, self._is_settled))
+        self.points = refinement.points
+        self._move(self._reassigned() if refinement.labels is None else refinement.labels)
+        return self._merge_some()
+
+    def _merge_some(self) -> bool:
+        """Merge one round's pairs. The paper's rule sets no limit."""
+        n_left = int(_PACE * self.tree.n_roots) if self._settings.merge_rule == "evidence" else 1
+        return self._merge(self._settings.merge_threshold, max(n_left, self._fewest))
 
     def _merge(self, threshold: float, fewest: int) -> bool:
         """Merge the best pair while its score reaches `threshold` and over `fewest` clusters remain. Tell if any."""

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._space._cells import JointCells
-from ._scores import Cluster, discriminant
 
-_LARGEST_SHARE = 1 / 3  # Of the gap. The best marker of a type in the benchmarks has under a quarter.
+_LARGEST_SHARE = 1 / 3  # Of the gap. A type has more than three markers.
 _N_CANDIDATES = 500  # Features that weigh most in the components. No other can make so much of a gap.
 
 
@@ -36,7 +35,7 @@ class SparseFeatures:
                 responses.append(axes @ np.linalg.pinv(weighting.projection).T @ own)
         return cls(np.vstack(loadings), np.vstack(responses))
 
-    def is_one_feature(self, a: Cluster, b: Cluster) -> bool:
-        """Tell whether a single feature makes much of the gap along the clusters' discriminant."""
-        shares = (self.loadings @ discriminant(a, b)) * (self.responses @ (b.mean - a.mean))
+    def is_one_feature(self, gap: np.ndarray, direction: np.ndarray) -> bool:
+        """Tell whether a single feature makes much of the `gap` between two clusters along a `direction`."""
+        shares = (self.loadings @ direction) * (self.responses @ gap)
         return bool(shares.max(initial=0) > _LARGEST_SHARE)

@@ -16,13 +16,10 @@ from scipy import stats
 from scipy.special import expit, ndtri
 
 from .._math._backend import TINY
-from ._scores import Cluster, dip_p_value, discriminant
+from ._scores import Cluster, dip_p_value
 from ._valley import valley
 
 SplitKind = Literal["valley", "graded", "none"]
-
-NO_GRAPH = 2.0
-"""The overlap of groups that have no graph. A measured one is at most 1."""
 
 _LEVEL = 0.01  # The chance of a false valley at one place, if the population is as flat as one can be.
 _SURE = 1e-6  # The smallest p-value that the dip's tables tell apart.
@@ -54,12 +51,12 @@ class Evidence:
     """See :class:`Valley` for both."""
     distance: float
     """Between the groups' means, in standard deviations within them."""
-    overlap: float
-    """The share of their links that join them, less what noise and crowding add."""
+    overlap: float | None
+    """The share of their links that join them, less what noise and crowding add. Inside a branch, there are none."""
     is_flat: bool
 
     @classmethod
-    def measure(cls, left: np.ndarray, right: np.ndarray, overlap: float = NO_GRAPH, n_tried: int = 1) -> Evidence:
+    def measure(cls, left: np.ndarray, right: np.ndarray, overlap: float | None = None, n_tried: int = 1) -> Evidence:
         """Test two groups on the best of `n_tried` lines."""
         required = -float(ndtri(_LEVEL / n_tried))
         found = valley(left, right)
@@ -76,7 +73,7 @@ class Evidence:
     @property
     def _separation(self) -> float:
         """The margin by which the groups are separate: in the graph, or else on the line."""
-        if self.overlap != NO_GRAPH:
+        if self.overlap is not None:
             return overlap_margin(self.overlap) + _TAIL_PENALTY * min(self.rise, 0)
         is_deep = min(self.depth - _DEEP, self.distance / _APART - 1)
         is_far = min(self.rise - _FAR_TAIL, self.distance / _FAR - 1)
@@ -110,9 +107,8 @@ def is_flat(left: np.ndarray, right: np.ndarray) -> bool:
     return bool(stats.kurtosistest(places, alternative="less").pvalue < _LEVEL)
 
 
-def noise_share(a: Cluster, b: Cluster, noise: tuple[np.ndarray, np.ndarray]) -> float:
-    """Return the share of the clusters' variance along their discriminant that draws of their counting `noise` have."""
-    direction = discriminant(a, b)
+def noise_share(a: Cluster, b: Cluster, noise: tuple[np.ndarray, np.ndarray], direction: np.ndarray) -> float:
+    """Return the share of the clusters' variance along a `direction` that draws of their counting `noise` have."""
     of_noise = sum(float(np.square(draws @ direction).mean()) for draws in noise if len(draws))
     of_cells = sum(float(direction @ cluster.scatter @ direction) / len(cluster) for cluster in (a, b))
     return min(of_noise / (of_cells + TINY), 1)

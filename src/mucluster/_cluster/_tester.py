@@ -110,12 +110,13 @@ class Tester:
         Cells that share stand-ins are alike in what they borrowed, which makes valleys where there are none.
         """
         is_joint = self._points is self._measurements.joint  # Only there is the noise known.
-        noise = noise_share(a.cluster, b.cluster, (a.noise, b.noise)) if is_joint else 0
+        direction = discriminant(a.cluster, b.cluster)
+        noise = noise_share(a.cluster, b.cluster, (a.noise, b.noise), direction) if is_joint else 0
         overlap = true_overlap(self.cut(a, b), len(a.cluster) + len(b.cluster), noise)
         evidence = Evidence.measure(left, right, overlap)
         if evidence.significance < evidence.required:
             return evidence
-        if is_joint and self._measurements.sparse_features.is_one_feature(a.cluster, b.cluster):
+        if is_joint and self._measurements.sparse_features.is_one_feature(b.cluster.mean - a.cluster.mean, direction):
             return replace(evidence, significance=0.0)
         measured = []
         for has, points in self._measurements.own_values:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -22,15 +21,6 @@ class Cuts:
 
 
 @dataclass(frozen=True)
-class Join:
-    """A merge, given by any one leaf of each side."""
-
-    a: int
-    b: int
-    score: float
-
-
-@dataclass(frozen=True)
 class Tree:
     """The order in which micro-clusters, the leaves, merge. A cluster goes by the number of its first leaf."""
 
@@ -44,16 +34,6 @@ class Tree:
     def unmerged(cls, n_leaves: int) -> Tree:
         """Start with each leaf on its own."""
         return cls(n_leaves, np.zeros((0, 2), np.int64), np.zeros(0))
-
-    @classmethod
-    def of_joins(cls, n_leaves: int, joins: Sequence[Join]) -> Tree:
-        """Make the merges that join the given leaves, in order."""
-        owners = np.arange(n_leaves)
-        merges = np.zeros((len(joins), 2), np.int64)
-        for merge, join in zip(merges, joins, strict=True):
-            merge[:] = sorted(owners[[join.a, join.b]])
-            owners[owners == merge[1]] = merge[0]
-        return cls(n_leaves, merges, np.array([join.score for join in joins]))
 
     @cached_property
     def children(self) -> np.ndarray:
@@ -77,6 +57,11 @@ class Tree:
         """Return the lowest node that holds all the given leaves."""
         return int(self.members[:, leaves].all(1).argmax())
 
+    def top_of(self, leaf: int) -> int:
+        """Return the highest node that holds a leaf."""
+        steps = np.flatnonzero(self.merges[:, 0] == self._owners(len(self.merges))[leaf])
+        return int(self.n_leaves + steps[-1] if len(steps) else leaf)
+
     @property
     def n_roots(self) -> int:
         """The number of clusters that are left after all merges."""
@@ -88,15 +73,25 @@ class Tree:
         return np.setdiff1d(np.arange(self.n_leaves), self.merges[:, 1])
 
     def with_merge(self, a: int, b: int, score: float) -> Tree:
-        """Add a merge."""
-        return Tree(self.n_leaves, np.vstack([self.merges, [a, b]]), np.append(self.scores, score))
+        """Merge the clusters that hold two leaves."""
+        owners = self._owners(len(self.merges))
+        return Tree(self.n_leaves, np.vstack([self.merges, np.sort(owners[[a, b]])]), np.append(self.scores, score))
+
+    def keep_merges(self, steps: np.ndarray) -> Tree:
+        """Keep some merges, given as a mask or in a new order. Each must still come after those below it."""
+        return Tree(self.n_leaves, self.merges[steps], self.scores[steps])
 
     def cut(self, n_clusters: int) -> np.ndarray:
         """Return each leaf's cluster, numbered from 0, when at most `n_clusters` are left."""
+        return np.unique(self._owners(max(self.n_leaves - n_clusters, 0)), return_inverse=True)[1]
+
+    def _owners(self, n_merges: int) -> np.ndarray:
+        """Return the first leaf of each leaf's cluster, after so many merges."""
         owners = np.arange(self.n_leaves)
-        for a, b in self.merges[: max(self.n_leaves - n_clusters, 0)]:
-            owners[owners == b] = a
-        return np.unique(owners, return_inverse=True)[1]
+        owners[self.merges[:n_merges, 1]] = self.merges[:n_merges, 0]
+        while (owners != owners[owners]).any():
+            owners = owners[owners]
+        return owners
 
 
 def split_until(points: np.ndarray, labels: np.ndarray, n_clusters: int) -> np.ndarray:

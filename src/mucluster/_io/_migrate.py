@@ -106,7 +106,7 @@ def _hierarchy(record: Group, names: np.ndarray) -> dict[str, object]:
     centres = np.zeros((tree.n_leaves, n_coordinates), np.float32)
     nothing = np.zeros(0)
     tests = dict.fromkeys(
-        ("scores", "significance", "required", "rise", "depth", "distance", "overlap", "is_flat"), nothing
+        ("scores", "significance", "required", "rise", "depth", "distance", "overlap", "has_graph", "is_flat"), nothing
     )
     tests |= dict.fromkeys(("nodes", "spans"), np.zeros((0, 2)))
     tests |= {"shares": np.zeros((0, len(names))), "counts": np.zeros((0, 2, N_BINS))}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -141,9 +141,13 @@ def used_batch_key(handler: DataHandler, key: str) -> str | None:
     return name if any(name in owner.obs for owner in (data, *handler.tables.values())) else None
 
 
-def read_as_fitted(stored: StoredResult, handler: DataHandler) -> Reading:
-    """Read the matrices that a fit read, as far as the object still has them, with each cell's panel."""
+def read_as_fitted(stored: StoredResult, handler: DataHandler, names: Container[str] | None = None) -> Reading:
+    """Read the matrices that a fit read, as far as the object still has them, with each cell's panel.
+
+    With `names`, only those modalities are scanned and returned.
+    """
     usage = {name: own for name, own in stored.result.usage.items() if name in handler.names}
+    usage = {name: own for name, own in usage.items() if names is None or name in names}
     selection = Selection(
         modalities={name: own.kind for name, own in usage.items()},
         batch_key=used_batch_key(handler, stored.key),

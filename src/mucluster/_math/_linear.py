@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 from typing import TypeAlias
 
@@ -105,6 +106,11 @@ def column_moments(block: Block) -> tuple[np.ndarray, np.ndarray]:
     mean = (share @ block).astype(np.float64)
     mean_square = share @ squared(block)
     return mean, np.maximum(mean_square - mean**2, 0)
+
+
+def noise_edge(variance: float, n_rows: int, n_columns: int) -> float:
+    """Return the largest variance that noise of the given one has along any axis (Marchenko and Pastur 1967)."""
+    return variance * (1 + math.sqrt(n_columns / n_rows)) ** 2
 
 
 class Operator:

@@ -81,9 +81,12 @@ class PlnmfgEmbedder:
     def refine(self, clusters: Clusters) -> Refinement:
         """Factorise, with the memberships starting as the clusters. Read new labels from the memberships.
 
-        That is done once. A pair that merges afterwards would change the factors little, and double the time.
+        That is done once, when the clusters have settled. A pair that merges afterwards would change the factors
+        little, and double the time.
         """
         cells = self._cells
+        if not self._has_factorised and not clusters.are_settled:
+            return Refinement(cells.joint)
         if self._has_factorised:
             return Refinement(cells.joint, clusters.labels)
         backend = self._backend

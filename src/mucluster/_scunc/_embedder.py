@@ -70,8 +70,11 @@ class ScuncEmbedder:
             raise ValueError(f"`code_size` must be 'auto', or at least the number of modalities, not {code_size}.")
         self._trainer = Trainer(cells, self.settings, backend)
         self.epochs = []
-        for _ in range(self.settings.pretrain_epochs):
-            self.epochs.append(self._trainer.epoch(self.settings.learning_rate))
+        n_epochs = self.settings.pretrain_epochs
+        for epoch in range(n_epochs):
+            # Steps on noisy targets leave noise in the weights, unless the last ones are small.
+            share = min(1, 2 * (1 - epoch / n_epochs)) if self.settings.noise else 1
+            self.epochs.append(self._trainer.epoch(share * self.settings.learning_rate))
             self._tick()
         self._finish_round()
         return self._points

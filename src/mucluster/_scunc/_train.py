@@ -10,15 +10,12 @@ import torch
 from torch.optim.adam import adam
 
 from .._math._backend import Backend
-from .._math._neighbors import nearest
 from .._space._cells import JointCells
 from ._inputs import Scaling
 from ._losses import ClusteringLoss, reconstruction_loss
 from ._network import Network
+from ._noise import Halves
 from ._settings import ScuncSettings
-
-_NOISE_SAMPLE = 1000  # Estimates a spread to within 3%.
-_NOISE_NEIGHBOR = 3  # The very nearest is often close by chance.
 
 
 @dataclass(frozen=True)
@@ -44,7 +41,7 @@ class Trainer:
         self.landmarks = self.read(backend.sample(len(cells), settings.n_landmarks))
         self._optimiser = _Adam(list(self.network.parameters()))
         self._column_weights = backend.tensor(_column_weights(self.scaling))
-        self._noise = settings.noise * self._local_spread() if settings.noise else None
+        self._halves = Halves.draw(cells, self.scaling, self.read, backend) if settings.noise else None
 
     def epoch(self, rate: float, clustering: ClusteringLoss | None = None) -> Epoch:
         """Train on ``lambda1 * clustering + lambda2 * reconstruction`` (Eq. 14); without clusters, on the latter."""
@@ -52,9 +49,11 @@ class Trainer:
         order = self.backend.rng.permutation(self.n_cells)[: settings.epoch_limit]
         totals = self.landmarks.new_zeros(2)
         for rows in np.array_split(order, math.ceil(len(order) / settings.batch_size)):
-            x = self.read(rows)
-            embedding = self.network(self._corrupt(x), self.landmarks)
-            error = reconstruction_loss(x, self.network.decode(embedding), self._column_weights)
+            shown = target = self.read(rows)
+            if self._halves is not None:
+                shown, target = self._halves.pair(shown, rows, settings.noise, self.backend)
+            embedding = self.network(self._hide_modalities(shown), self.landmarks)
+            error = reconstruction_loss(target, self.network.decode(embedding), self._column_weights)
             totals[0] += error.detach() * len(rows)
             loss = settings.reconstruction_weight * error
             if clustering is not None:
@@ -67,17 +66,8 @@ class Trainer:
         mean_error, mean_pull = (totals / len(order)).tolist()
         return Epoch(mean_error, mean_pull, 0 if clustering is None else len(clustering.targets))
 
-    def _local_spread(self) -> torch.Tensor:
-        """Return how much each input column varies between neighbouring cells."""
-        x = self.read(self.backend.sample(self.n_cells, _NOISE_SAMPLE))
-        neighbors = nearest(x, x, _NOISE_NEIGHBOR + 1)[1][:, -1]
-        variance = (x - x[neighbors]).square().mean(0) / 2  # A difference holds the noise of both cells.
-        return variance.sqrt()
-
-    def _corrupt(self, x: torch.Tensor) -> torch.Tensor:
-        """Add noise and hide modalities, so that reconstruction rewards what neighbours and modalities agree on."""
-        if self._noise is not None:
-            x = torch.addcmul(x, self._noise, self.backend.normal(*x.shape))
+    def _hide_modalities(self, x: torch.Tensor) -> torch.Tensor:
+        """Hide modalities at random, so that reconstruction rewards what they agree on."""
         if self.settings.modality_dropout:
             widths = self.scaling.widths
             hidden = self.backend.rng.random((len(x), len(widths))) < self.settings.modality_dropout

@@ -193,7 +193,7 @@ def read_normalised(
         if not len(own):
             continue
         own = own[np.argsort(part.rows_of(cells[own]))]
-        normalise = partial(_normalise_block, normaliser.restricted(available), part.encoding)
+        normalise = partial(normalise_block, normaliser.restricted(available), part.encoding)
         results = part.matrix.keep_rows(part.rows_of(cells[own])).map(normalise)
         depths[own] = np.concatenate([depth for _, depth in results])
         blocks += [widen(results.pop(0)[0], available[normaliser.features]) for _ in range(len(results))]
@@ -208,7 +208,8 @@ def read_normalised(
     return (values if (np.diff(order) > 0).all() else values[order]), depths
 
 
-def _normalise_block(normaliser: Normaliser, encoding: Encoding, block: Block) -> tuple[Block, np.ndarray]:
+def normalise_block(normaliser: Normaliser, encoding: Encoding, block: Block) -> tuple[Block, np.ndarray]:
+    """Decode and normalise some rows as they are stored."""
     return normaliser(encoding.decode(block))
 
 

@@ -78,7 +78,7 @@ class Reducer:
         cells = _teaching_cells(modality)
         cells = cells[backend.sample(len(cells), size)]
         sample = read_completed(modality, cells, backend)
-        normaliser = select_features(sample, modality)
+        normaliser = select_features(sample, modality, backend)
         if not len(normaliser.features):
             raise ValueError(
                 f"No feature of modality {modality.name!r} varies between the cells. Leave it out with `modalities`."

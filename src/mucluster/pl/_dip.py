@@ -10,7 +10,6 @@ from mudata import MuData
 from .._checks import check_choice, examples
 from .._cluster._scores import Cluster, project
 from .._cluster._settings import HierarchySettings
-from .._cluster._split import NO_GRAPH
 from .._cluster._tests import SplitTest, find_test, histogram
 from .._cluster._tree import SMALLEST_CLUSTER
 from .._io._splits import Level
@@ -92,8 +91,8 @@ def _verdict(test: SplitTest, settings: HierarchySettings) -> str:
     elif evidence.kind == "none":
         verdict = f"{measure} = {test.score:.3f}; kept apart by the number of clusters or your labels"
     else:
-        verdict = f"{measure} = {test.score:.3f}; states of one type"
+        verdict = f"{measure} = {test.score:.3f}; they grade into each other"
     if settings.merge_rule == "dip":
         return verdict
-    overlap = f", overlap {evidence.overlap:.1%}" if evidence.overlap < NO_GRAPH else ""
+    overlap = "" if evidence.overlap is None else f", overlap {evidence.overlap:.1%}"
     return f"{verdict}\n{evidence.kind}: significance {evidence.significance:.1f}, depth {evidence.depth:.1f}{overlap}"

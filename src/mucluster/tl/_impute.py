@@ -68,7 +68,7 @@ def impute(
     space = stored.result.model.space
     wanted = _find_wanted(features, space)
     check_modality_names("features", wanted, handler.names)
-    views = read_as_fitted(stored, handler).views
+    views = read_as_fitted(stored, handler, wanted).views
 
     layers: dict[str, Block] = {}
     for fitted, programmes in zip(space.modalities, stored.factors.programmes, strict=True):

@@ -27,6 +27,7 @@ from ._presets import with_paper_preset
     epoch_size="all",
     pretrain_epochs=100,
     patience=50,
+    clustering_weight=0.1,
     min_clusters=3,
     assignment="nearest",
     n_neighbors=15,
@@ -59,13 +60,13 @@ def scunc(
     attention: bool = True,
     n_landmarks: int = 64,
     noise: float = 1.0,
-    modality_dropout: float = 0.3,
+    modality_dropout: float = 0.1,
     learning_rate: float = 3e-3,
     batch_size: int = 256,
     epoch_size: int | Literal["all"] = 2560,
     pretrain_epochs: int = 20,
     patience: int = 1,
-    clustering_weight: float = 0.1,
+    clustering_weight: float = 10.0,
     reconstruction_weight: float = 100.0,
     min_clusters: int = 1,
     assignment: Literal["student", "nearest"] = "student",
@@ -97,7 +98,8 @@ def scunc(
     n_landmarks
         The number of fixed cells that each cell attends to.
     noise
-        The noise added to the input in training, relative to the spread between neighbouring cells.
+        The strength of the noise in training. At 1, one half of a cell's reads must predict the other. Values other
+        than counts of genes get Gaussian noise as large as the spread between neighbouring cells.
     modality_dropout
         The chance that a modality is hidden from the input in training, to be reconstructed from the others.
     learning_rate

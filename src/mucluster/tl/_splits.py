@@ -93,7 +93,7 @@ def _evidence(split: Split, n_modalities: int) -> list[object]:
     if split.test is None:
         return [np.nan] * (len(_EVIDENCE) + n_modalities)
     evidence = split.test.evidence
-    overlap = np.nan if split.is_in_branch else evidence.overlap
+    overlap = np.nan if evidence.overlap is None else evidence.overlap
     return [
         evidence.kind,
         evidence.significance,

@@ -85,7 +85,8 @@ def _write_tests(between_nodes: Sequence[NodeTest], n_modalities: int) -> dict[s
         "rise": np.array([own.rise for own in evidence]),
         "depth": np.array([own.depth for own in evidence]),
         "distance": np.array([own.distance for own in evidence]),
-        "overlap": np.array([own.overlap for own in evidence]),
+        "overlap": np.array([own.overlap or 0.0 for own in evidence]),
+        "has_graph": np.array([own.overlap is not None for own in evidence], bool),
         "is_flat": np.array([own.is_flat for own in evidence], bool),
         "shares": np.array([test.shares for test in tests]).reshape(-1, n_modalities),
         "spans": np.array([test.span for test in tests]).reshape(-1, 2),
@@ -143,10 +144,10 @@ def read_hierarchy(model: Group, tree: Tree, space: JointSpace, n_coordinates: i
 def _read_tests(stored: Group, n_nodes: int, n_modalities: int) -> list[NodeTest]:
     nodes = stored.counts("nodes", "tests", 2, below=n_nodes)
     measures = [
-        stored.numbers(name, "tests").tolist()
-        for name in ("significance", "required", "rise", "depth", "distance", "overlap")
+        stored.numbers(name, "tests").tolist() for name in ("significance", "required", "rise", "depth", "distance")
     ]
-    evidence = map(Evidence, *measures, stored.flags("is_flat", "tests").tolist())
+    overlaps = np.ma.masked_array(stored.numbers("overlap", "tests"), ~stored.flags("has_graph", "tests")).tolist()
+    evidence = map(Evidence, *measures, overlaps, stored.flags("is_flat", "tests").tolist())
     scores = stored.numbers("scores", "tests").tolist()
     shares = stored.numbers("shares", "tests", n_modalities)
     spans = [(low, high) for low, high in stored.numbers("spans", "tests", 2).tolist()]
