@@ -1,10 +1,15 @@
 """Benchmarks of accuracy alone."""
 
+import contextlib
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 import mucluster as mc
+from mucluster._cluster._linear import LinearEmbedder
+from mucluster._model._model import Model
 
 from . import cases, peers
 from .measure import TOOLS, label, parallel, scores, show
@@ -23,7 +28,7 @@ ABLATIONS = {
         {"merge_threshold": 0.6},
         {"resolution": 6},
         {"look_again": False},
-        {"clustering_weight": 10},
+        {"noise": 0},
     ],
     "plnmfg": [
         {"pseudo_label_weight": 0},
@@ -34,6 +39,7 @@ ABLATIONS = {
         {"pseudo_label_weight": 1},
         {"imputation_penalty": 0.2},
         {"n_factors": 60},
+        {"background": False},
         {"preset": "paper"},
     ],
 }
@@ -152,6 +158,41 @@ def analyses(arguments):
         "The papers' data sets",
         rows.groupby(np.repeat(list(runs), len(seeds)), sort=False)[["ARI", "type F1", "k"]].mean(),
     )
+
+
+def _linear_labels(mdata, **options):
+    """Cluster the joint space itself, with scUNC's settings. Such a result has no stored form."""
+    found = {}
+
+    def fit_model(views, method, clustering, backend):
+        placement = Model.fit(views, LinearEmbedder(), clustering, backend)[1]
+        found["labels"] = pd.Series(placement.clusters, views.cell_names)
+        raise StopIteration
+
+    with mock.patch("mucluster.tl._fit.fit_model", fit_model), contextlib.suppress(StopIteration):
+        mc.tl.scunc(mdata, **options)
+    return found["labels"].reindex(mdata.obs_names, fill_value=-1)
+
+
+def _beside_linear(path, method, change, options):
+    mdata, truth = cases.load(path)
+    mdata = CHANGES[change](mdata)
+    labels = _linear_labels(mdata, **options) if method == "linear" else label(method, mdata, **options)
+    return {"data": path.stem, "method": f"{method}, {change}", **scores(truth, labels)}
+
+
+def learning(arguments):
+    """Compare each method with the space that it starts from, on the sets of counts."""
+    jobs = [
+        (path, method, change, {"rng": seed, "device": arguments.device})
+        for change in ("as is", "thinned")
+        for method in ("linear", *TOOLS)
+        for path in _files(arguments.folder)
+        for seed in range(arguments.seeds)
+        if "reduced" not in path.stem
+    ]
+    rows = pd.DataFrame(parallel(_beside_linear, jobs))
+    show("Mean over the sets of counts", rows.groupby("method", sort=False)[["ARI", "type F1", "k"]].mean())
 
 
 def _own_graph(path):

@@ -3,8 +3,10 @@
 compare FOLDER   accuracy, time and peak memory on labelled .h5mu files, beside scranpy and muon's WNN
 robustness DATA  thinned counts, noise, seeds, confidence, batches, a mosaic, and mapping
 analyses DATA    ablations, sensitivity, convergence, and the papers' own data sets
+learning DATA    each method beside the linear space that it starts from
 batches DATA     the batch correction beside harmonypy
 graphs DATA      accuracy with scanpy's graph, or muon's WNN, as neighbors_key
+programmes       planted programmes, beside NMF and MOFA+
 atlas            120 simulated types
 nulls DATA       false splits of one population
 steadiness DATA  the number of types under other settings, and the calibration of the confidence
@@ -31,7 +33,9 @@ def main():
         "robustness",
         "analyses",
         "batches",
+        "learning",
         "graphs",
+        "programmes",
         "atlas",
         "nulls",
         "steadiness",
@@ -47,10 +51,10 @@ def main():
     parser.add_argument("--told-k", action="store_true", help="give mucluster the true number of types")
     parser.add_argument("--device", default="cpu")
     arguments = parser.parse_args()
-    from benchmarks import accuracy, hierarchy, speed
+    from benchmarks import accuracy, hierarchy, programmes, speed
 
-    module = next(module for module in (accuracy, hierarchy, speed) if hasattr(module, arguments.command))
-    if arguments.folder is None and arguments.command not in {"atlas", "scale", "width", "stream"}:
+    module = next(module for module in (accuracy, hierarchy, programmes, speed) if hasattr(module, arguments.command))
+    if arguments.folder is None and arguments.command not in {"atlas", "programmes", "scale", "width", "stream"}:
         parser.error(f"{arguments.command} needs a folder")
     getattr(module, arguments.command)(arguments)
 

@@ -63,10 +63,10 @@ def test_dip_draws_the_test_that_kept_a_pair_apart(fit, tool, rule, threshold):
             options = [sizes[own], *(sizes[own] + sizes.drop([a, b]))]
             assert np.isclose(height, options, rtol=0.2).any()
         assert np.diff(heights @ np.arange(heights.shape[1]) / heights.sum(1)) > 0
-        scores += [float(score) for score in re.findall(r"= ([\d.]+)", ax.get_title())]
-    # The best of the pairs that were kept apart is the tree's next merge.
-    tree = mdata.uns[tool]["tree"]
-    assert max(scores) == pytest.approx(tree["scores"][1 - labels.nunique()], abs=1e-3)
+        scores += [float(score) for score in re.findall(rf"= ([\d.]+), below the {threshold}", ax.get_title())]
+    # The best of the pairs that passed the test is the tree's next merge of such a pair.
+    later = mdata.uns[tool]["tree"]["scores"][1 - labels.nunique() :]
+    assert max(scores) == pytest.approx(later[later < threshold][0], abs=1e-3)
 
 
 def test_dip_says_when_only_the_number_of_clusters_keeps_a_pair_apart(fit):

@@ -20,6 +20,7 @@ from mucluster._space._cells import Features
 N, K, C = 300, 5, 3
 SETTINGS = PlnmfgSettings(
     n_factors=K,
+    background=False,
     impute=True,
     imputation_penalty=0.3,
     pseudo_label_weight=0.2,
@@ -52,7 +53,9 @@ def problem(backend, settings=SETTINGS, form=sparse.csr_matrix, batch=False):
     graph = sparse.random(N, N, 0.02, "csr", np.float32, random_state=rng.integers(99))
     laplacian = _start.make_laplacian(graph + graph.T, C, backend)
     y = [_start.pseudo_labels(backend.tensor(x), C, None, backend) for x in (counts, signed)]
-    v, g = _start.start_factors(signed, labels, K, backend), _start.start_memberships(labels, backend)
+    v = _start.start_factors(signed, labels, K, backend, background=settings.background)
+    u = [_start.start_loadings(x, v, background=settings.background) for x in data]
+    g = _start.start_memberships(labels, backend)
     scale = np.sqrt(N / np.sum(counts.astype(float) ** 2))
     eta = settings.imputation_penalty * scale * np.sqrt(np.mean(counts[counts > 0] ** 2))
     naive = SimpleNamespace(
@@ -61,7 +64,7 @@ def problem(backend, settings=SETTINGS, form=sparse.csr_matrix, batch=False):
         cost=eta * depth / np.median(depth),
         a=laplacian.adjacency.block.toarray().astype(float),
     )
-    return Factorisation(data, y, np.array([0.7, 0.3]), laplacian, v, g, settings), naive
+    return Factorisation(data, y, np.array([0.7, 0.3]), laplacian, u, v, g, settings), naive
 
 
 def state(fit):

@@ -5,11 +5,16 @@ import itertools
 import numpy as np
 import pytest
 import torch
+from benchmarks import cases
 from scipy.special import softmax
+from support import simulated, views_of
 
 from mucluster._math._backend import host
+from mucluster._scunc._inputs import Scaling
 from mucluster._scunc._losses import ClusteringLoss, reconstruction_loss
 from mucluster._scunc._network import Network
+from mucluster._scunc._noise import Halves
+from mucluster._space._joint import JointSpace
 
 
 def affine(layer, x):
@@ -78,3 +83,18 @@ def test_clustering_loss(backend):
     loss = ClusteringLoss.create(centres, backend.tensor(scores), backend.index(labels))
     expected = (1 + np.std(gaps)) / np.mean(gaps) * total / 25
     assert float(loss(z, backend.index(np.arange(25)))) == pytest.approx(expected, rel=1e-5)
+
+
+def test_the_halves_of_a_cell_differ_by_as_much_as_two_halves_of_its_reads(backend):
+    mdata = simulated(600)
+    space, cells = JointSpace.fit(views_of(mdata), backend)
+    scaling = Scaling.fit(cells, "reduced", backend)
+    rows = np.arange(600)
+    read = scaling.inputs(cells, rows, backend)
+    shown, target = map(host, Halves.draw(cells, scaling, read, backend).pair(read(rows), rows, 1, backend))
+    first, second = (host(space.transform(views_of(half), backend).joint) for half in cases.halves(mdata))
+    n_genes = cells.widths[0]
+    expected = ((first - second) * scaling.factor)[:, :n_genes].std()
+    assert (shown - target)[:, :n_genes].std() == pytest.approx(expected, rel=0.1)
+    np.testing.assert_allclose((shown + target)[:, :n_genes] / 2, host(read(rows))[:, :n_genes], atol=1e-4)
+    np.testing.assert_array_equal(target[:, n_genes:], host(read(rows))[:, n_genes:])

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from benchmarks import cases
+from benchmarks import cases, programmes
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from support import clr, dense, finds_types, join, like, log_normalised, scaled, simulated
@@ -103,14 +103,35 @@ def test_the_users_labels_keep_close_types_apart():
     assert mc.metrics.ari(truth, unlabelled["plnmfg"]) > mc.metrics.ari(truth, unlabelled["plain"]) + 0.1
 
 
-def test_top_features_are_the_largest_loadings(mdata):
+def test_top_features_are_the_largest_loadings_for_their_means(mdata):
     mc.tl.plnmfg(mdata)
     table = mc.tl.top_features(mdata, 3)
     assert list(table) == ["factor", "modality", "rank", "feature", "loading"]
     assert table["factor"].nunique() == 9
     for (factor, name), rows in table.groupby(["factor", "modality"]):
-        expected = pd.Series(mdata[name].varm["plnmfg_loadings"][:, factor], mdata[name].var_names).nlargest(len(rows))
-        assert dict(zip(rows["feature"], rows["loading"], strict=True)) == expected.to_dict()
+        loadings = pd.Series(mdata[name].varm["plnmfg_loadings"][:, factor], mdata[name].var_names)
+        assert list(rows["loading"]) == list(loadings[rows["feature"]])
+        if name == "adt":
+            logs = np.log1p(dense(mdata[name].X))
+            means = np.log1p(np.expm1(logs) / np.exp(logs.mean(1, keepdims=True))).mean(0)
+            assert list(rows["feature"]) == list((loadings / np.sqrt(means)).nlargest(len(rows)).index)
+
+
+def test_overlapping_programmes_are_recovered_and_the_background_is_one_factor():
+    mdata, usage, members = programmes.planted(0, n_cells=2000)
+    factors, ranks = programmes.by_plnmfg(mdata, 0)
+    assert min(programmes.recovery(usage, members, factors, ranks).values()) > 0.85
+    assert (factors[:, -1] > 0).all()
+    assert (factors[:, -1].std() / factors[:, -1].mean()) < (factors[:, :-1].std(0) / factors[:, :-1].mean(0)).min()
+
+
+@pytest.mark.slow
+def test_the_factors_of_the_cortex_are_led_by_markers(real):
+    mdata = cases.load(real / "panel/snare_cortex.h5mu")[0]
+    mc.tl.plnmfg(mdata)
+    genes = mc.tl.top_features(mdata, 3).query("modality == 'rna'")
+    assert genes.loc[genes["feature"] == "Malat1", "factor"].tolist() in ([], [genes["factor"].max()])
+    assert {"Rorb", "Foxp2", "Pvalb", "Sst"} <= set(genes["feature"])
 
 
 @pytest.mark.parametrize(

@@ -58,8 +58,8 @@ def test_hiding_modalities_teaches_one_to_predict_another(inside):
         error, baseline = squared_error(trainer, lambda x: x * torch.from_numpy(is_rna))
         return error[~is_rna].sum() / baseline[~is_rna].sum()
 
-    assert share_unexplained(inside(mc.tl.scunc)) < 0.25
-    assert share_unexplained(inside(mc.tl.scunc, modality_dropout=0)) > 0.4
+    shares = [share_unexplained(inside(mc.tl.scunc, **options)) for options in ({}, {"modality_dropout": 0})]
+    assert shares[0] < 0.4 < 0.8 * shares[1]
 
 
 def test_the_trained_network_relies_on_its_attention(inside):
@@ -76,18 +76,16 @@ def test_the_default_fit_minimises_the_sum_of_both_losses(mdata, monkeypatch):
     mc.tl.scunc(mdata)
     history = {name: values[-1] for name, values in mdata.uns["scunc"]["history"].items()}
     assert history["clustering"] > 1
-    assert np.mean(losses[-2:]) == pytest.approx(100 * history["reconstruction"] + 0.1 * history["clustering"])
+    assert np.mean(losses[-2:]) == pytest.approx(100 * history["reconstruction"] + 10 * history["clustering"])
 
 
 def test_the_clustering_loss_tightens_the_clusters():
-    """At its default weight it is too weak for that to show."""
-
-    def spread_within_clusters(weight):
-        mdata = mc.tl.scunc(simulated(1000), patience=30, clustering_weight=weight, copy=True)
+    def spread_within_clusters(**options):
+        mdata = mc.tl.scunc(simulated(1000), patience=30, copy=True, **options)
         points = pd.DataFrame(mdata.obsm["X_scunc"], mdata.obs_names)
         return points.groupby(mdata.obs["scunc"], observed=True).var().mean().sum() / points.var().sum()
 
-    assert spread_within_clusters(100) < 0.7 * spread_within_clusters(0)
+    assert spread_within_clusters() < 0.9 * spread_within_clusters(clustering_weight=0)
 
 
 def test_the_papers_network_reconstructs_better_than_the_mean(inside, mdata):

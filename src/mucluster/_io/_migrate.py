@@ -49,7 +49,7 @@ def _from_version_1(record: Group) -> dict[str, object]:
     if record.text("method") == "scunc":
         migrated["embedder"] = _network(model.group("embedder"), record.group("params"))
     else:
-        params |= {"min_clusters": 1, "patience": 1, "assignment": "student"}
+        params |= {"min_clusters": 1, "patience": 1, "assignment": "student", "background": False}
     tree = record.group("tree")
     no_hashes = np.zeros_like(tree.hashes("cells", "cells"))
     migrated_tree = {**tree.fields, "embedded": no_hashes}

@@ -92,13 +92,16 @@ class PlnmfgEmbedder:
         backend = self._backend
         n_clusters = len(clusters.scores)
         n_factors = min(self.settings.factors_for(n_clusters), len(cells) // _CELLS_PER_FACTOR)
+        background = self.settings.background and n_factors > 1
+        v = _start.start_factors(host(cells.joint), clusters.labels, n_factors, backend, background=background)
         by_modality = [columns.contiguous() for columns in cells.joint.split(cells.widths, 1)]
         factorisation = Factorisation(
             data=self._data,
             y=[_start.pseudo_labels(points, n_clusters, cells.views.classes, backend) for points in by_modality],
             priors=cells.weights,
             laplacian=_start.make_laplacian(clusters.graph, n_clusters, backend),
-            v=_start.start_factors(host(cells.joint), clusters.labels, n_factors, backend),
+            u=[_start.start_loadings(x, v, background=background) for x in self._data],
+            v=v,
             g=_start.start_memberships(clusters.labels, backend),
             settings=self.settings,
         )
@@ -130,11 +133,17 @@ class PlnmfgEmbedder:
 
 
 def _programmes(fit: Factorisation) -> list[Programmes]:
-    """Scale the factors alike, so that distances between cells' factors are meaningful, and put the largest first."""
+    """Scale the factors alike, so that distances between cells' factors are meaningful, and put the largest first.
+
+    The background stays last.
+    """
     weights = (np.array(fit.weights) / sum(fit.weights)).tolist()
     squares = [weight * u.square().sum(1) for weight, u in zip(weights, fit.u, strict=True)]
     lengths = torch.stack(squares).sum(0).sqrt()
-    order = (lengths * fit.v.norm(dim=1)).argsort(descending=True, stable=True)
+    sizes = lengths * fit.v.norm(dim=1)
+    if fit.settings.background:
+        sizes[-1] = -1
+    order = sizes.argsort(descending=True, stable=True)
     programmes = []
     for x, u, weight in zip(fit.data, fit.u, weights, strict=True):
         scaled = u / lengths.clamp(min=TINY)[:, None]

@@ -7,7 +7,7 @@ from typing import Literal
 
 from .._checks import check_count, check_flag, check_number
 
-_SPARE_FACTORS = 5  # Beyond one for each cluster, for what varies within the clusters.
+_SPARE_FACTORS = 5  # Beyond one for each cluster, for the background and for what varies within the clusters.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +15,7 @@ class PlnmfgSettings:
     """See :func:`mucluster.tl.plnmfg` for the meaning of each."""
 
     n_factors: int | Literal["auto"]
+    background: bool
     impute: bool
     imputation_penalty: float
     pseudo_label_weight: float
@@ -28,6 +29,7 @@ class PlnmfgSettings:
     def __post_init__(self) -> None:
         if self.n_factors != "auto":
             check_count("n_factors", self.n_factors, above=None)
+        check_flag("background", self.background)
         check_flag("impute", self.impute)
         check_number("imputation_penalty", self.imputation_penalty)
         check_number("pseudo_label_weight", self.pseudo_label_weight)

@@ -48,6 +48,7 @@ class Factorisation:
         y: list[torch.Tensor],
         priors: np.ndarray,
         laplacian: Laplacian,
+        u: list[torch.Tensor],
         v: torch.Tensor,
         g: torch.Tensor,
         settings: PlnmfgSettings,
@@ -58,14 +59,11 @@ class Factorisation:
         self.laplacian = laplacian
         self.settings = settings
         self.n_cells = v.shape[1]
+        self.u = u
         self.v = v
         self.g = g
         self.a = priors
         gram = v @ v.T
-        self.u = []
-        for x in data:
-            u = solve(gram, x.for_loadings(None, v))
-            self.u.append(u if x.signed else u.clamp(min=0))
         self.q = [solve(gram, v @ labels.T) for labels in y]
         self.c = solve(g @ g.T, g @ v.T).clamp(min=0).T
         self.objective: list[float] = []

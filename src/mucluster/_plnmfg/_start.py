@@ -12,16 +12,30 @@ from .._cluster._tree import rank_by_size, split_until
 from .._math._backend import Backend, host
 from .._math._kmeans import kmeans, one_hot, spread_seeds
 from .._math._linear import Operator
+from ._data import Data
 from ._updates import Laplacian
 
 _OTHER_MEMBERSHIPS = 0.05  # What a cell starts with in all other clusters: a multiplicative update cannot move a zero.
 
 
-def start_factors(points: np.ndarray, labels: np.ndarray, n_factors: int, backend: Backend) -> torch.Tensor:
-    """Return a V with one factor for each cluster, and more for the largest ones."""
+def start_factors(
+    points: np.ndarray, labels: np.ndarray, n_factors: int, backend: Backend, *, background: bool
+) -> torch.Tensor:
+    """Return a V with one factor for each cluster, and more for the largest ones. The `background` is in every cell."""
+    n_groups = n_factors - background
     ranks = rank_by_size(labels, labels.max() + 1)
-    groups = split_until(points, ranks[labels] % n_factors, n_factors)
-    return one_hot(backend.index(groups), n_factors).T.contiguous()
+    groups = split_until(points, ranks[labels] % n_groups, n_groups)
+    v = one_hot(backend.index(groups), n_groups).T
+    return torch.cat([v, v.new_ones(int(background), len(points))])
+
+
+def start_loadings(x: Data, v: torch.Tensor, *, background: bool) -> torch.Tensor:
+    """Return each group's mean. The `background` takes the median of those, and leaves the groups their excess."""
+    u = x.for_loadings(None, v) / v.sum(1, keepdim=True)
+    if background:
+        u[-1] = u[:-1].median(0).values
+        u[:-1] -= u[-1]
+    return u if x.signed else u.clamp(min=0)
 
 
 def start_memberships(labels: np.ndarray, backend: Backend) -> torch.Tensor:

@@ -17,6 +17,7 @@ from ._presets import with_paper_preset
 
 @with_paper_preset(
     n_factors=40,
+    background=False,
     imputation_penalty=0.0,
     pseudo_label_weight=0.001,
     centroid_weight=0.01,
@@ -46,6 +47,7 @@ def plnmfg(
     keep_empty: bool = False,
     pseudo_labels: str | None = None,
     n_factors: int | Literal["auto"] = "auto",
+    background: bool = True,
     impute: bool = True,
     imputation_penalty: float = 1.0,
     pseudo_label_weight: float = 0.02,
@@ -77,6 +79,8 @@ def plnmfg(
         pseudo-labels Y, and clusters with different labels are kept apart.
     n_factors
         The number of factors, k. With `"auto"` or 0 it is five more than the clusters that it starts from.
+    background
+        Whether the last factor starts as what all cells share, so that the others hold only what sets cells apart.
     impute
         Whether to impute dropouts, S.
     imputation_penalty
@@ -124,6 +128,7 @@ def plnmfg(
     )
     method = PlnmfgSettings(
         n_factors=n_factors,
+        background=background,
         impute=impute,
         imputation_penalty=imputation_penalty,
         pseudo_label_weight=pseudo_label_weight,

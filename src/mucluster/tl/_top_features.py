@@ -24,13 +24,15 @@ def top_features(data: MuData | AnnData, n_features: int = 10, *, key: str | Non
     Returns
     -------
     One row for each feature, with `factor` (a column of the embedding, from 0), `modality`, `rank` (from 1), `feature`
-    and `loading`. Features are ranked by the size of their loading, and those with none are left out.
+    and `loading`. Features are ranked by their loading over the root of their mean, so those that are high in every
+    cell do not lead every factor. Signed values are ranked by the size of their loading. Features with no loading are
+    left out.
     """
     check_count("n_features", n_features)
     stored = StoredResult.find(data, key, "plnmfg")
     parts = []
     for fitted, programmes in zip(stored.result.model.space.modalities, stored.factors.programmes, strict=True):
-        best = np.argsort(-np.abs(programmes.loadings), axis=0, kind="stable")[:n_features]
+        best = np.argsort(-_specificity(programmes.loadings, fitted.reducer.mean), axis=0, kind="stable")[:n_features]
         ranks, factors = np.indices(best.shape).reshape(2, -1)
         columns = {
             "factor": factors,
@@ -42,3 +44,10 @@ def top_features(data: MuData | AnnData, n_features: int = 10, *, key: str | Non
         parts.append(pd.DataFrame(columns))
     table = pd.concat(parts)
     return table[table["loading"] != 0].sort_values("factor", kind="stable", ignore_index=True)
+
+
+def _specificity(loadings: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    """Return what each factor adds to each feature, in units of the noise of counts with that `mean`."""
+    if loadings.min() < 0 or mean.min() <= 0:
+        return np.abs(loadings)
+    return loadings / np.sqrt(mean)[:, None]

@@ -134,6 +134,7 @@ def _write_plnmfg(embedder: PlnmfgEmbedder, names: Sequence[str]) -> EmbedderFie
     factors = embedder.factors
     params: dict[str, object] = {
         "n_factors": settings.n_factors,
+        "background": settings.background,
         "impute": settings.impute,
         "imputation_penalty": settings.imputation_penalty,
         "pseudo_label_weight": settings.pseudo_label_weight,
@@ -156,6 +157,7 @@ def _read_plnmfg(record: Group, space: JointSpace) -> PlnmfgEmbedder:
     params = record.group("params")
     settings = PlnmfgSettings(
         n_factors=params.count_or("n_factors", _AUTO),
+        background=params.flag("background"),
         impute=params.flag("impute"),
         imputation_penalty=params.number("imputation_penalty"),
         pseudo_label_weight=params.number("pseudo_label_weight"),
