@@ -6,6 +6,7 @@ analyses DATA    ablations, sensitivity, convergence, and the papers' own data s
 learning DATA    each method beside the linear space that it starts from
 batches DATA     the batch correction beside harmonypy
 graphs DATA      accuracy with scanpy's graph, or muon's WNN, as neighbors_key
+prediction DATA  hidden proteins, beside ridge regression and neighbours
 programmes       planted programmes, beside NMF and MOFA+
 atlas            120 simulated types
 nulls DATA       false splits of one population
@@ -35,6 +36,7 @@ def main():
         "batches",
         "learning",
         "graphs",
+        "prediction",
         "programmes",
         "atlas",
         "nulls",
@@ -51,9 +53,10 @@ def main():
     parser.add_argument("--told-k", action="store_true", help="give mucluster the true number of types")
     parser.add_argument("--device", default="cpu")
     arguments = parser.parse_args()
-    from benchmarks import accuracy, hierarchy, programmes, speed
+    from benchmarks import accuracy, hierarchy, prediction, programmes, speed
 
-    module = next(module for module in (accuracy, hierarchy, programmes, speed) if hasattr(module, arguments.command))
+    modules = (accuracy, hierarchy, prediction, programmes, speed)
+    module = next(module for module in modules if hasattr(module, arguments.command))
     if arguments.folder is None and arguments.command not in {"atlas", "programmes", "scale", "width", "stream"}:
         parser.error(f"{arguments.command} needs a folder")
     getattr(module, arguments.command)(arguments)

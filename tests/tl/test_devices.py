@@ -146,3 +146,11 @@ for tool in tools:
 assert warnings.filters == before, [each for each in warnings.filters if each not in before]
 """
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_predicting_keeps_to_one_device(cuda, monkeypatch):
+    monkeypatch.setattr("mucluster._scunc._translator._STEPS", 60)
+    mdata = simulated(300, missing={"adt": 0.3})
+    mc.tl.scunc(mdata, device="cpu")
+    tables = [mc.tl.predict(mdata, "adt", device=device).to_numpy().ravel() for device in (cuda, "cpu")]
+    assert np.corrcoef(tables)[0, 1] > 0.95

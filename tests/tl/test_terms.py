@@ -9,7 +9,7 @@ from support import dense, simulated
 import mucluster as mc
 from mucluster._math._backend import host
 from mucluster._plnmfg._solve import Factorisation
-from mucluster._scunc._train import Trainer, _Adam
+from mucluster._scunc._train import Adam, Trainer
 
 pytestmark = pytest.mark.slow
 
@@ -71,8 +71,8 @@ def test_the_trained_network_relies_on_its_attention(inside):
 
 def test_the_default_fit_minimises_the_sum_of_both_losses(mdata, monkeypatch):
     losses = []
-    step = _Adam.step
-    monkeypatch.setattr(_Adam, "step", lambda self, loss, rate: (losses.append(loss.item()), step(self, loss, rate)))
+    step = Adam.step
+    monkeypatch.setattr(Adam, "step", lambda self, loss, rate: (losses.append(loss.item()), step(self, loss, rate)))
     mc.tl.scunc(mdata)
     history = {name: values[-1] for name, values in mdata.uns["scunc"]["history"].items()}
     assert history["clustering"] > 1

@@ -13,7 +13,9 @@ from .._space._cells import JointCells
 from .._space._noise import counting_noise
 from ._inputs import Inputs, Scaling
 
-_SPREAD_SAMPLE = 1000  # Estimates a spread to within 3%.
+SPREAD_SAMPLE = 1000
+"""Cells, which estimate a spread to within 3%."""
+
 _SPREAD_NEIGHBOR = 3  # The very nearest is often close by chance.
 
 
@@ -32,16 +34,14 @@ class Halves:
     @classmethod
     def draw(cls, cells: JointCells, scaling: Scaling, read: Inputs, backend: Backend) -> Halves:
         """Deal the reads of the training cells."""
-        sample = read(backend.sample(len(cells), _SPREAD_SAMPLE))
-        neighbors = nearest(sample, sample, _SPREAD_NEIGHBOR + 1)[1][:, -1]
-        variances = (sample - sample[neighbors]).square().mean(0) / 2  # A difference holds the noise of both cells.
-        differences = sample.new_zeros(len(cells), 1)
+        spreads = local_spreads(read(backend.sample(len(cells), SPREAD_SAMPLE)))
+        differences = spreads.new_zeros(len(cells), 1)
         if scaling.features == "reduced":
             # A peak counts as open in both halves. The noise of antibodies is a background that both halves share.
             are_genes = np.repeat([fitted.kind == "rna" for fitted in cells.modalities], cells.widths)
             noise = counting_noise(cells, np.arange(len(cells)), backend)
             differences = backend.tensor(noise * scaling.factor * are_genes)
-        return cls(differences, variances.sqrt() * ~differences.any(0))
+        return cls(differences, spreads * ~differences.any(0))
 
     def pair(
         self, x: torch.Tensor, rows: np.ndarray, strength: float, backend: Backend
@@ -51,3 +51,10 @@ class Halves:
         difference = signs * self.differences[backend.index(rows)]
         shown = torch.addcmul(x + difference, self.spreads, backend.normal(*x.shape), value=strength)
         return shown, x - difference
+
+
+def local_spreads(sample: torch.Tensor) -> torch.Tensor:
+    """Return how much each column varies between neighbouring cells."""
+    neighbors = nearest(sample, sample, _SPREAD_NEIGHBOR + 1)[1][:, -1]
+    variances = (sample - sample[neighbors]).square().mean(0) / 2  # A difference holds the noise of both cells.
+    return variances.sqrt()

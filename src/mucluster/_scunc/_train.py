@@ -39,7 +39,7 @@ class Trainer:
         self.read = self.scaling.inputs(cells, np.arange(len(cells)), backend)
         self.network = make_network(self.scaling, settings, backend)
         self.landmarks = self.read(backend.sample(len(cells), settings.n_landmarks))
-        self._optimiser = _Adam(list(self.network.parameters()))
+        self._optimiser = Adam(list(self.network.parameters()))
         self._column_weights = backend.tensor(_column_weights(self.scaling))
         self._halves = Halves.draw(cells, self.scaling, self.read, backend) if settings.noise else None
 
@@ -76,7 +76,7 @@ class Trainer:
         return x
 
 
-class _Adam:
+class Adam:
     """torch's Adam at its defaults. Its optimiser class imports the compiler, which takes longer than a whole fit."""
 
     def __init__(self, parameters: list[torch.Tensor]) -> None:
@@ -86,6 +86,7 @@ class _Adam:
         self._steps = [parameter.new_zeros(()) for parameter in parameters]
 
     def step(self, loss: torch.Tensor, rate: float) -> None:
+        """Take one step down the `loss`."""
         gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
         with torch.no_grad():
             adam(
