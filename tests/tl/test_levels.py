@@ -95,3 +95,15 @@ def test_stages_are_types_if_they_differ_as_much_as_the_other_types_do(fit, tool
     assert adata.obs[f"{tool}_fine"].nunique() > 2
     # A cell on the border between two stages is not sure of its type.
     assert (adata.obs[f"{tool}_confidence"].min() < 0.7) == are_types
+
+
+@pytest.mark.slow
+def test_the_lineages_of_the_cortex(fit, tool, real):
+    mdata, truth = cases.load(real / "panel/snare_cortex.h5mu")
+    n_types = fit(mdata).nunique()
+    lineages = mdata.obs[f"{tool}_coarse"]
+    usual = lineages.groupby(truth).agg(lambda values: values.mode()[0])
+    assert lineages.nunique() < 2 / 3 * n_types
+    assert usual["InP"] == usual["InS"]
+    assert usual["E3Rorb"] == usual["E4Thsd7a"]
+    assert usual[["InP", "E3Rorb", "Ast", "OliM"]].is_unique

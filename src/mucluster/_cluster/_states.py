@@ -8,12 +8,13 @@ import numpy as np
 
 from .._math._linear import indicator
 from ._leaves import leaf_means
-from ._lineages import ALWAYS_KIN, mean_squared_distance
+from ._lineages import mean_squared_distance
 from ._settings import HierarchySettings
 from ._tester import Tester
 from ._tests import NodeTest
 from ._tree import Tree
 
+_FAR = 1 / 4  # Of the mean squared distance between branches: half their usual distance.
 _LARGE = 1 / 30  # Of the variance of all cells: what the mean one of 30 components holds.
 
 
@@ -58,7 +59,7 @@ def as_different_as_types(
     member = indicator(leaves, tree.n_leaves + 1)[:, :-1].T
     sizes = member.getnnz(1)
     sums = member @ points
-    far = ALWAYS_KIN * mean_squared_distance(leaf_means(points, branches), np.bincount(branches))
+    far = _FAR * mean_squared_distance(leaf_means(points, branches), np.bincount(branches))
     large = _LARGE * len(points) * points.var(0).sum()
 
     are_types = np.zeros(len(tree.merges), bool)
