@@ -55,7 +55,7 @@ def test_expected_genes_are_nearer_to_other_reads_of_the_cell_than_its_own_are()
         return np.log1p(counts / counts.sum(1, keepdims=True) * np.median(counts.sum(1)))[:, 299::-1]
 
     other = log_normalised(second)
-    assert np.square(table.to_numpy() - other).mean() < 0.8 * np.square(log_normalised(first) - other).mean()
+    assert np.square(table.to_numpy() - other).mean() < 0.7 * np.square(log_normalised(first) - other).mean()
 
 
 def test_a_gene_that_the_fit_did_not_choose_can_be_named():

@@ -12,7 +12,7 @@ from .._math._linear import dense, entries, indicator
 from .._space._cells import JointCells
 from .._space._normalise import read_normalised
 
-_PRIOR_CELLS = 20  # A ridge: it takes about this many cells to show what a unit says of a feature.
+_PRIOR_CELLS = 100  # A ridge: it takes about this many cells to show what a unit says of a feature.
 
 
 @dataclass(frozen=True)
