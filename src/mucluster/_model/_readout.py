@@ -13,6 +13,7 @@ from .._space._cells import JointCells
 from .._space._normalise import read_normalised
 
 _PRIOR_CELLS = 100  # A ridge: it takes about this many cells to show what a unit says of a feature.
+_PRIOR_SPARSE_CELLS = 3000  # The same for genes and peaks, of which most cells have no read.
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Readout:
         fitted = cells.modalities[m].with_all_genes()
         normaliser = fitted.reducer.normaliser
         values = read_normalised(fitted.by_panel(cells.views), normaliser, np.arange(len(cells)))[0][:, features]
+        prior_cells = _PRIOR_SPARSE_CELLS if normaliser.is_sparse else _PRIOR_CELLS
         n_terms = 1 + layers[0].shape[1]
         coefficients = np.full((n_terms, len(features)), np.nan, np.float32)
         for rows, columns in fitted.panels(cells.views).keep_features(features).blocks():
@@ -41,7 +43,7 @@ class Readout:
                 designs = [np.column_stack([np.ones(len(batches)), layer[rows], batches]) for layer in layers]
                 gram = np.sum([design.T @ design for design in designs], axis=0)
                 ridge = np.append(0.0, np.ones(len(gram) - 1))
-                ridge[1:n_terms] = _PRIOR_CELLS * layers[0].var(0).mean() + TINY
+                ridge[1:n_terms] = prior_cells * layers[0].var(0).mean() + TINY
                 crossed = values[rows][:, columns].T @ sum(designs)
                 coefficients[:, columns] = np.linalg.solve(gram + np.diag(ridge), crossed.T)[:n_terms]
         if normaliser.transform != "tfidf":  # Only there are the features' factors a part of what is usually meant.
