@@ -6,14 +6,17 @@ import numpy as np
 import pytest
 import torch
 from benchmarks import cases
+from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from support import simulated, views_of
 
 from mucluster._math._backend import host
 from mucluster._scunc._inputs import Scaling
-from mucluster._scunc._losses import ClusteringLoss, reconstruction_loss
+from mucluster._scunc._layers import Dropout
+from mucluster._scunc._losses import clustering_loss, reconstruction_loss
 from mucluster._scunc._network import Network
 from mucluster._scunc._noise import Halves
+from mucluster._scunc._transformer import Transformer
 from mucluster._space._joint import JointSpace
 
 
@@ -52,6 +55,34 @@ def test_encoders_fusion_and_decoders(network, backend):
     )
 
 
+@torch.no_grad()
+def test_the_transformers_fusion_is_torchs_encoder_layer(backend):
+    ours = Transformer([5, 3], [8], 6, True, backend).eval()
+    for parameter in ours.parameters():
+        parameter += 0.3 * backend.normal(*parameter.shape)
+    theirs = torch.nn.TransformerEncoderLayer(6, nhead=1, dim_feedforward=256, device=backend.device).eval()
+    projections = [ours.query, ours.key, ours.value]
+    theirs.self_attn.in_proj_weight.copy_(torch.cat([layer.weight.T for layer in projections]))
+    theirs.self_attn.in_proj_bias.copy_(torch.cat([layer.bias for layer in projections]))
+    for linear, layer in {
+        theirs.self_attn.out_proj: ours.output,
+        theirs.linear1: ours.widen,
+        theirs.linear2: ours.narrow,
+    }.items():
+        linear.load_state_dict({"weight": layer.weight.T, "bias": layer.bias})
+    theirs.norm1 = ours.first_norm
+    theirs.norm2 = ours.second_norm
+    z = backend.normal(20, 6)
+    np.testing.assert_allclose(host(ours.fuse(z, z)), host(theirs(z)), atol=1e-4)
+
+
+def test_dropout_keeps_the_mean_and_acts_in_training_alone(backend):
+    dropout, x = Dropout(0.25, backend), backend.tensor(np.ones((200, 100)))
+    assert (host(dropout(x)) == 0).mean() == pytest.approx(0.25, abs=0.01)
+    assert host(dropout(x)).mean() == pytest.approx(1, abs=0.02)
+    assert torch.equal(dropout.eval()(x), x)
+
+
 def test_an_embedding_ignores_the_rest_of_its_batch(network, backend):
     x, landmarks = backend.normal(30, 10), backend.normal(8, 10)
     np.testing.assert_allclose(host(network(x[:2], landmarks)), host(network(x, landmarks))[:2], atol=1e-4)
@@ -69,8 +100,10 @@ def test_reconstruction_loss(backend):
     assert float(reconstruction_loss(x, y, weights)) == pytest.approx(errors[:, :5].mean() + errors[:, 5:].mean())
 
 
-def test_clustering_loss(backend):
-    z, centres, labels = backend.normal(25, 3), backend.normal(4, 3), backend.rng.integers(4, size=25)
+@pytest.mark.parametrize("is_labelled", [True, False])
+def test_clustering_loss(backend, is_labelled):
+    z, centres = backend.normal(25, 3), backend.normal(4, 3)
+    labels = backend.rng.integers(4, size=25) if is_labelled else cdist(host(z), host(centres)).argmin(1)
     scores = backend.rng.random((4, 4))
     np.fill_diagonal(scores, 1)
     mu, cells = host(centres).astype(float), host(z).astype(float)
@@ -80,9 +113,9 @@ def test_clustering_loss(backend):
         for cell, c in zip(cells, labels, strict=True)
         for i in range(4)
     )
-    loss = ClusteringLoss.create(centres, backend.tensor(scores), backend.index(labels))
+    loss = clustering_loss(z, centres, backend.tensor(scores), backend.index(labels) if is_labelled else None)
     expected = (1 + np.std(gaps)) / np.mean(gaps) * total / 25
-    assert float(loss(z, backend.index(np.arange(25)))) == pytest.approx(expected, rel=1e-5)
+    assert float(loss) == pytest.approx(expected, rel=1e-5)
 
 
 def test_the_halves_of_a_cell_differ_by_as_much_as_two_halves_of_its_reads(backend):

@@ -11,7 +11,7 @@ import torch
 from .._math._backend import TINY, Backend, host
 from .._math._kmeans import group_means
 from .._math._linear import BLOCK_ROWS
-from ._scores import central_points
+from ._scores import central_cells
 from ._settings import Assignment
 
 _DEGREES = 5  # Heavy tails, so that a wide cluster does not take every outlier. The fewest with a finite kurtosis.
@@ -55,7 +55,7 @@ class Classifier:
         if assignment == "nearest":
             return cls(
                 whitening=np.eye(n_columns, dtype=np.float32),
-                centres=central_points(host(points), labels),
+                centres=host(points)[central_cells(host(points), labels)],
                 spreads=np.ones(n_clusters, np.float32),
                 log_priors=np.zeros(n_clusters, np.float32),
             )

@@ -23,6 +23,8 @@ class Clusters:
     graph: sparse.csr_matrix
     are_settled: bool
     """Whether no pair is waiting to merge."""
+    follow_nearest: bool
+    """Whether cells go to their nearest centre, which a method may then let them do while it learns."""
 
 
 @dataclass(frozen=True)

@@ -38,9 +38,9 @@ class Cluster:
         return self.points.mean(0)
 
     @cached_property
-    def centre(self) -> np.ndarray:
-        """The point nearest the mean."""
-        return self.points[np.square(self.points - self.mean).sum(1).argmin()]
+    def centre(self) -> int:
+        """The position of the point that is nearest the mean."""
+        return int(np.square(self.points - self.mean).sum(1).argmin())
 
     @cached_property
     def scatter(self) -> np.ndarray:
@@ -55,9 +55,10 @@ class Cluster:
         return [(self.points[folds == fold], Cluster(self.points[folds != fold])) for fold in range(_FOLDS)]
 
 
-def central_points(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Return the point that is nearest each cluster's mean."""
-    return np.array([Cluster(points[labels == label]).centre for label in range(labels.max() + 1)])
+def central_cells(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return the position of the point that is nearest each cluster's mean."""
+    members = [np.flatnonzero(labels == label) for label in range(labels.max() + 1)]
+    return np.array([rows[Cluster(points[rows]).centre] for rows in members])
 
 
 def are_remote(a: Cluster, b: Cluster) -> bool:
@@ -90,7 +91,7 @@ def project(a: Cluster, b: Cluster, rule: MergeRule) -> tuple[np.ndarray, np.nda
     point without it. Among many columns, a direction that has seen the points opens a valley in any population.
     """
     if rule == "dip":
-        direction = b.centre - a.centre
+        direction = b.points[b.centre] - a.points[a.centre]
         direction = direction / (np.linalg.norm(direction) + TINY)
         return np.einsum("ij,j->i", a.points, direction), np.einsum("ij,j->i", b.points, direction)
     left = []

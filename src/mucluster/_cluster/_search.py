@@ -163,7 +163,9 @@ class Search:
 
     def _round(self) -> bool:
         """Let the embedder learn from the clusters, move the cells, and merge. Tell if any pair merged."""
-        refinement = self._embedder.refine(Clusters(self.labels, self.pairs.matrix(), self._graph, self._is_settled))
+        follow_nearest = self._settings.assignment == "nearest"
+        clusters = Clusters(self.labels, self.pairs.matrix(), self._graph, self._is_settled, follow_nearest)
+        refinement = self._embedder.refine(clusters)
         self.points = refinement.points
         self._move(self._reassigned() if refinement.labels is None else refinement.labels)
         return self._merge_some()

@@ -10,7 +10,7 @@ from .._cluster._classify import USUAL_TEMPERATURE
 from .._cluster._tests import N_BINS
 from .._math._backend import Backend, host
 from .._math._modes import computing
-from .._scunc._network import layer_shapes
+from .._scunc._network import Network
 from .._space._panels import Panels
 from .._space._weigh import join
 from ._group import Group
@@ -48,6 +48,7 @@ def _from_version_1(record: Group) -> dict[str, object]:
     params = {**record.group("params").fields, "look_again": False}
     if record.text("method") == "scunc":
         migrated["embedder"] = _network(model.group("embedder"), record.group("params"))
+        params["architecture"] = "attention"
     else:
         params |= {"min_clusters": 1, "patience": 1, "assignment": "student", "background": False}
     tree = record.group("tree")
@@ -128,7 +129,7 @@ def _network(embedder: Group, params: Group) -> dict[str, object]:
     """Split the one vector of parameters into layers, each of which has its weights and then its bias."""
     widths = embedder.group("scaling").counts("widths", "modalities").tolist()
     hidden = params.counts("hidden_layers", "layers").tolist()
-    shapes = layer_shapes(widths, hidden, params.count("code_size") or None)
+    shapes = Network.layer_shapes(widths, hidden, params.count("code_size") or None)
     n_parameters = sum((n_in + 1) * n_out for n_in, n_out in shapes.values())
     remaining = embedder.numbers("parameters", n_parameters)
     layers = {}

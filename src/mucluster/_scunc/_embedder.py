@@ -9,14 +9,13 @@ import numpy as np
 import torch
 
 from .._cluster._embedder import Clusters, Refinement
-from .._cluster._scores import central_points
+from .._cluster._scores import central_cells
 from .._math._backend import Backend, host
 from .._space._cells import JointCells
 from ._inputs import Inputs, Scaling
-from ._losses import ClusteringLoss
 from ._network import Network
 from ._settings import ScuncSettings
-from ._train import Epoch, Trainer, make_network
+from ._train import Centres, Epoch, Trainer, make_network
 
 _REFINING_RATE = 0.1  # Of the rate in pre-training, as in the authors' code.
 _READ_ENTRIES = 2**24  # The most input values that are read at once, sparse ones counted as if dense.
@@ -26,7 +25,7 @@ _NARROWEST = 256  # However narrow its input, a cell costs about this much in th
 
 @dataclass(frozen=True)
 class Layer:
-    """``x @ weight + bias``."""
+    """``x @ weight + bias``, or the scale and shift of a normalisation."""
 
     weight: np.ndarray
     bias: np.ndarray
@@ -81,10 +80,12 @@ class ScuncEmbedder:
 
     def refine(self, clusters: Clusters) -> Refinement:
         """Train one epoch on both losses."""
-        backend = self._trainer.backend
-        centres = backend.tensor(central_points(host(self._points), clusters.labels))
-        loss = ClusteringLoss.create(centres, backend.tensor(clusters.scores), backend.index(clusters.labels))
-        self.epochs.append(self._trainer.epoch(_REFINING_RATE * self.settings.learning_rate, loss))
+        centres = Centres(
+            cells=central_cells(host(self._points), clusters.labels),
+            scores=self._trainer.backend.tensor(clusters.scores),
+            labels=None if clusters.follow_nearest else clusters.labels,
+        )
+        self.epochs.append(self._trainer.epoch(_REFINING_RATE * self.settings.learning_rate, centres))
         self._tick()
         self._finish_round()
         return Refinement(self._points)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import torch
+
+from .._math._backend import TINY
 
 
 def reconstruction_loss(x: torch.Tensor, reconstruction: torch.Tensor, column_weights: torch.Tensor) -> torch.Tensor:
@@ -12,30 +12,19 @@ def reconstruction_loss(x: torch.Tensor, reconstruction: torch.Tensor, column_we
     return (x - reconstruction).square().mean(0) @ column_weights
 
 
-@dataclass(frozen=True)
-class ClusteringLoss:
-    """``(1 + sd(D)) / mean(D) * mean_j sum_i P[c_j, i] |z_j - mu_i|^2`` (Eq. 11).
+def clustering_loss(
+    embedding: torch.Tensor, centres: torch.Tensor, scores: torch.Tensor, labels: torch.Tensor | None
+) -> torch.Tensor:
+    """Return ``(1 + sd(D)) / mean(D) * mean_j sum_i P[c_j, i] |z_j - mu_i|^2`` (Eq. 11).
 
-    P is the score matrix with rows summing to 1 (Eq. 12), and D the distances between the centres mu (Eq. 13). Since
-    each row of P sums to 1, the inner sum is the squared distance to one target per cluster, plus a constant.
+    P is the matrix of `scores` with rows summing to 1 (Eq. 12), and D the distances between the centres mu (Eq. 13).
+    Without `labels`, a cell's cluster c is that of its nearest centre.
     """
-
-    targets: torch.Tensor
-    constants: torch.Tensor
-    factor: float
-    labels: torch.Tensor
-
-    @classmethod
-    def create(cls, centres: torch.Tensor, scores: torch.Tensor, labels: torch.Tensor) -> ClusteringLoss:
-        """Prepare the loss for the given centres, the scores between their clusters, and each cell's cluster."""
-        shares = scores / scores.sum(1, keepdim=True)
-        targets = shares @ centres
-        constants = (shares * (targets[:, None] - centres).square().sum(2)).sum(1)
-        gaps = torch.pdist(centres)
-        factor = float((1 + gaps.std(correction=0)) / gaps.mean()) if gaps.any() else 0.0
-        return cls(targets, constants, factor, labels)
-
-    def __call__(self, embedding: torch.Tensor, cells: torch.Tensor) -> torch.Tensor:
-        """Return the loss for the embedding of some cells."""
-        labels = self.labels[cells]
-        return self.factor * ((embedding - self.targets[labels]).square().sum(1) + self.constants[labels]).mean()
+    gaps = torch.pdist(centres)
+    if not gaps.any():
+        return embedding.new_zeros(())
+    squares = embedding.square().sum(1, keepdim=True) - 2 * embedding @ centres.T + centres.square().sum(1)
+    shares = scores / scores.sum(1, keepdim=True)
+    own_shares = shares[squares.argmin(1) if labels is None else labels]
+    spread = (gaps.var(correction=0) + TINY).sqrt()  # The root has no gradient at zero.
+    return (1 + spread) / gaps.mean() * (own_shares * squares).sum(1).mean()

@@ -4,39 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
-from typing import Literal
 
 import torch
 from torch import nn
 
 from .._math._backend import Backend
-
-_Start = Literal["random", "zero", "identity"]
-_FUSION = ("query", "key", "output", "value")
-
-
-class Affine(nn.Module):
-    """``x W + b``. Unlike `nn.Linear`, it draws nothing from torch's global generator."""
-
-    def __init__(self, n_in: int, n_out: int, start: _Start, backend: Backend) -> None:
-        super().__init__()
-        if start == "random":
-            weight = backend.tensor(backend.rng.uniform(-1, 1, (n_in, n_out)) / math.sqrt(n_in))
-        elif start == "identity":
-            weight = torch.eye(n_in, n_out, dtype=torch.float32, device=backend.device)
-        else:
-            weight = torch.zeros(n_in, n_out, dtype=torch.float32, device=backend.device)
-        self.weight = nn.Parameter(weight)
-        self.bias = nn.Parameter(weight.new_zeros(n_out))
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        """Apply the map."""
-        return torch.addmm(self.bias, x, self.weight)
+from ._layers import Affine, Start, code_sizes, encoder_shapes, perceptron
 
 
 class Network(nn.Module):
-    """The autoencoder of scUNC.
+    """The autoencoder of scUNC, as in the paper's equations.
 
     Parameters
     ----------
@@ -58,21 +35,31 @@ class Network(nn.Module):
         self.widths = list(widths)
         self.residual = code_size is None
         self.attention = attention
-        codes = _code_sizes(widths, code_size)
+        codes = code_sizes(widths, code_size)
         joint = sum(codes)
-        branch: _Start = "zero" if self.residual else "random"
-        trunk: _Start = "identity" if self.residual else "random"
+        branch: Start = "zero" if self.residual else "random"
+        trunk: Start = "identity" if self.residual else "random"
         self.encoders = nn.ModuleList(
-            _perceptron([width, *hidden, code], branch, backend) for width, code in zip(widths, codes, strict=True)
+            self._make_encoder([width, *hidden, code], branch, backend)
+            for width, code in zip(widths, codes, strict=True)
         )
-        self.decoders = nn.ModuleList(_perceptron([joint, *hidden[::-1], width], branch, backend) for width in widths)
+        self._add_decoders(joint, hidden, branch, backend)
         self.query = Affine(joint, joint, trunk, backend)
         self.key = Affine(joint, joint, trunk, backend)
         self.output = Affine(joint, joint, trunk, backend)
         self.value = Affine(joint, joint, branch, backend)
 
-    def embedding_layers(self) -> list[Affine]:
-        """Return the layers that embedding a cell takes, in the order of :func:`layer_shapes`."""
+    @classmethod
+    def layer_shapes(
+        cls, widths: Sequence[int], hidden: Sequence[int], code_size: int | None
+    ) -> dict[str, tuple[int, ...]]:
+        """Name the layers that embedding a cell takes, with the shapes of their weights."""
+        joint = sum(code_sizes(widths, code_size))
+        fusion = dict.fromkeys(("query", "key", "output", "value"), (joint, joint))
+        return {**encoder_shapes(widths, hidden, code_size), **fusion}
+
+    def embedding_layers(self) -> list[Affine | nn.LayerNorm]:
+        """Return those layers, in that order."""
         encoders = [layer for layer in self.encoders.modules() if isinstance(layer, Affine)]
         return [*encoders, self.query, self.key, self.output, self.value]
 
@@ -88,8 +75,7 @@ class Network(nn.Module):
         Q2 and P come from the codes of fixed landmark cells, so a row's result depends on no other row of `z`.
         """
         if self.attention:
-            similarity = self.query(z) @ (self.key(landmarks).T / math.sqrt(z.shape[1]))
-            z = torch.addmm(z, similarity.softmax(1), self.value(landmarks))
+            z = torch.addmm(z, self._attend(z, landmarks), self.value(landmarks))
         return self.output(z)
 
     def decode(self, fused: torch.Tensor) -> torch.Tensor:
@@ -102,26 +88,14 @@ class Network(nn.Module):
         z, codes = self.encode(torch.cat([x, landmarks])).split([len(x), len(landmarks)])
         return self.fuse(z, codes)
 
+    def _attend(self, z: torch.Tensor, landmarks: torch.Tensor) -> torch.Tensor:
+        """Return the share of each cell's attention that each landmark gets."""
+        similarity = self.query(z) @ (self.key(landmarks).T / math.sqrt(z.shape[1]))
+        return similarity.softmax(1)
 
-def layer_shapes(widths: Sequence[int], hidden: Sequence[int], code_size: int | None) -> dict[str, tuple[int, int]]:
-    """Name the layers that embedding a cell takes, with their numbers of inputs and outputs."""
-    codes = _code_sizes(widths, code_size)
-    shapes = {}
-    for m, (width, code) in enumerate(zip(widths, codes, strict=True)):
-        for depth, shape in enumerate(pairwise([width, *hidden, code])):
-            shapes[f"encoder{m}_layer{depth}"] = shape
-    return shapes | dict.fromkeys(_FUSION, (sum(codes), sum(codes)))
+    def _make_encoder(self, widths: Sequence[int], start: Start, backend: Backend) -> nn.Module:
+        return perceptron(widths, start, backend)
 
-
-def _code_sizes(widths: Sequence[int], code_size: int | None) -> list[int]:
-    if code_size is None:
-        return list(widths)
-    return [len(range(m, code_size, len(widths))) for m in range(len(widths))]
-
-
-def _perceptron(widths: Sequence[int], last_start: _Start, backend: Backend) -> nn.Sequential:
-    *inner, last = pairwise(widths)
-    modules: list[nn.Module] = []
-    for shape in inner:
-        modules += [Affine(*shape, "random", backend), nn.ReLU()]
-    return nn.Sequential(*modules, Affine(*last, last_start, backend))
+    def _add_decoders(self, joint: int, hidden: Sequence[int], start: Start, backend: Backend) -> None:
+        decoders = [perceptron([joint, *hidden[::-1], width], start, backend) for width in self.widths]
+        self.decoders = nn.ModuleList(decoders)

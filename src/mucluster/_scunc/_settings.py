@@ -9,8 +9,11 @@ from typing import Literal, get_args
 import numpy as np
 
 from .._checks import check_choice, check_count, check_flag, check_number
+from ._network import Network
+from ._transformer import Transformer
 
 InputFeatures = Literal["reduced", "scaled"]
+Architecture = Literal["attention", "transformer"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +21,7 @@ class ScuncSettings:
     """See :func:`mucluster.tl.scunc` for the meaning of each."""
 
     features: InputFeatures
+    architecture: Architecture
     hidden_layers: Sequence[int]
     code_size: int | Literal["auto"]
     attention: bool
@@ -33,6 +37,7 @@ class ScuncSettings:
 
     def __post_init__(self) -> None:
         check_choice("features", self.features, get_args(InputFeatures))
+        check_choice("architecture", self.architecture, get_args(Architecture))
         widths = self.hidden_layers
         if np.ndim(widths) != 1 or not all(isinstance(width, int | np.integer) and width > 0 for width in widths):
             raise ValueError(f"`hidden_layers` must be a sequence of whole numbers above 0, not {widths!r}.")
@@ -49,6 +54,11 @@ class ScuncSettings:
         check_count("pretrain_epochs", self.pretrain_epochs, above=None)
         check_number("clustering_weight", self.clustering_weight)
         check_number("reconstruction_weight", self.reconstruction_weight)
+
+    @property
+    def network(self) -> type[Network]:
+        """The class of the network."""
+        return Transformer if self.architecture == "transformer" else Network
 
     @property
     def fixed_code_size(self) -> int | None:

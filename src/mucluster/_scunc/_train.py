@@ -12,7 +12,7 @@ from torch.optim.adam import adam
 from .._math._backend import Backend
 from .._space._cells import JointCells
 from ._inputs import Scaling
-from ._losses import ClusteringLoss, reconstruction_loss
+from ._losses import clustering_loss, reconstruction_loss
 from ._network import Network
 from ._noise import Halves
 from ._settings import ScuncSettings
@@ -26,6 +26,17 @@ class Epoch:
     clustering: float
     n_clusters: int
     """0 in pre-training."""
+
+
+@dataclass(frozen=True)
+class Centres:
+    """The clusters that an epoch draws together."""
+
+    cells: np.ndarray
+    """The position of each one's central cell."""
+    scores: torch.Tensor
+    labels: np.ndarray | None
+    """None lets each cell take its nearest centre in every step."""
 
 
 class Trainer:
@@ -43,28 +54,33 @@ class Trainer:
         self._column_weights = backend.tensor(_column_weights(self.scaling))
         self._halves = Halves.draw(cells, self.scaling, self.read, backend) if settings.noise else None
 
-    def epoch(self, rate: float, clustering: ClusteringLoss | None = None) -> Epoch:
+    def epoch(self, rate: float, centres: Centres | None = None) -> Epoch:
         """Train on ``lambda1 * clustering + lambda2 * reconstruction`` (Eq. 14); without clusters, on the latter."""
         settings = self.settings
         order = self.backend.rng.permutation(self.n_cells)[: settings.epoch_limit]
         totals = self.landmarks.new_zeros(2)
+        central = self.landmarks[:0] if centres is None else self.read(centres.cells)
+        self.network.train()
         for rows in np.array_split(order, math.ceil(len(order) / settings.batch_size)):
             shown = target = self.read(rows)
             if self._halves is not None:
                 shown, target = self._halves.pair(shown, rows, settings.noise, self.backend)
-            embedding = self.network(self._hide_modalities(shown), self.landmarks)
+            embedded = self.network(torch.cat([self._hide_modalities(shown), central]), self.landmarks)
+            embedding, embedded_centres = embedded.split([len(rows), len(central)])
             error = reconstruction_loss(target, self.network.decode(embedding), self._column_weights)
             totals[0] += error.detach() * len(rows)
             loss = settings.reconstruction_weight * error
-            if clustering is not None:
-                pull = clustering(embedding, self.backend.index(rows))
+            if centres is not None:
+                labels = None if centres.labels is None else self.backend.index(centres.labels[rows])
+                pull = clustering_loss(embedding, embedded_centres, centres.scores, labels)
                 totals[1] += pull.detach() * len(rows)
                 loss = loss + settings.clustering_weight * pull
             self._optimiser.step(loss, rate)
+        self.network.eval()
         if not totals.isfinite().all():
             raise FloatingPointError("Training diverged. Lower `learning_rate`.")
         mean_error, mean_pull = (totals / len(order)).tolist()
-        return Epoch(mean_error, mean_pull, 0 if clustering is None else len(clustering.targets))
+        return Epoch(mean_error, mean_pull, len(central))
 
     def _hide_modalities(self, x: torch.Tensor) -> torch.Tensor:
         """Hide modalities at random, so that reconstruction rewards what they agree on."""
@@ -108,8 +124,9 @@ class Adam:
 
 
 def make_network(scaling: Scaling, settings: ScuncSettings, backend: Backend) -> Network:
-    """Build an untrained network for the given input."""
-    return Network(scaling.widths, list(settings.hidden_layers), settings.fixed_code_size, settings.attention, backend)
+    """Build an untrained network for the given input. It drops nothing until it is set to train."""
+    hidden = list(settings.hidden_layers)
+    return settings.network(scaling.widths, hidden, settings.fixed_code_size, settings.attention, backend).eval()
 
 
 def _column_weights(scaling: Scaling) -> np.ndarray:

@@ -17,6 +17,7 @@ from ._presets import with_paper_preset
 
 @with_paper_preset(
     features="scaled",
+    architecture="transformer",
     hidden_layers=(512, 256, 128),
     code_size=100,
     n_landmarks=256,
@@ -32,7 +33,7 @@ from ._presets import with_paper_preset
     assignment="nearest",
     n_neighbors=15,
     merge_rule="dip",
-    merge_threshold=1.0,
+    merge_threshold=0.99,
     look_again=False,
 )
 @shared_docs
@@ -55,6 +56,7 @@ def scunc(
     overwrite: bool = False,
     keep_empty: bool = False,
     features: Literal["reduced", "scaled"] = "reduced",
+    architecture: Literal["attention", "transformer"] = "attention",
     hidden_layers: Sequence[int] = (64,),
     code_size: int | Literal["auto"] = "auto",
     attention: bool = True,
@@ -89,10 +91,13 @@ def scunc(
     <common>
     features
         What the network reads: `"reduced"`, the weighted components, or `"scaled"`, each feature from 0 to 1.
+    architecture
+        `"attention"` is the network of the paper's equations, and `"transformer"` that of the authors' code.
     hidden_layers
-        The widths of each encoder's hidden layers. The decoders mirror them.
+        The widths of each encoder's hidden layers. With `"attention"`, the decoders mirror them.
     code_size
-        The size of the joint code. With `"auto"` or 0 it is that of the input, and the network starts as the identity.
+        The size of the joint code. With `"auto"` or 0 it is that of the input, and `"attention"` starts as the
+        identity.
     attention
         Whether the fusion has its attention term.
     n_landmarks
@@ -146,6 +151,7 @@ def scunc(
     )
     method = ScuncSettings(
         features=features,
+        architecture=architecture,
         hidden_layers=hidden_layers,
         code_size=code_size,
         attention=attention,

@@ -11,8 +11,7 @@ from ..._plnmfg._embedder import Factors, PlnmfgEmbedder, Programmes
 from ..._plnmfg._settings import PlnmfgSettings
 from ..._scunc._embedder import Encoder, Layer, ScuncEmbedder
 from ..._scunc._inputs import Scaling
-from ..._scunc._network import layer_shapes
-from ..._scunc._settings import InputFeatures, ScuncSettings
+from ..._scunc._settings import Architecture, InputFeatures, ScuncSettings
 from ..._scunc._train import Epoch
 from ..._space._joint import JointSpace
 from .._group import Group
@@ -53,6 +52,7 @@ def _write_scunc(embedder: ScuncEmbedder) -> EmbedderFields:
     encoder = embedder.encoder
     params: dict[str, object] = {
         "features": settings.features,
+        "architecture": settings.architecture,
         "hidden_layers": settings.hidden_layers,
         "code_size": settings.code_size,
         "attention": settings.attention,
@@ -71,7 +71,7 @@ def _write_scunc(embedder: ScuncEmbedder) -> EmbedderFields:
         "clustering": [epoch.clustering for epoch in embedder.epochs],
         "n_clusters": [epoch.n_clusters for epoch in embedder.epochs],
     }
-    names = layer_shapes(encoder.scaling.widths, settings.hidden_layers, settings.fixed_code_size)
+    names = settings.network.layer_shapes(encoder.scaling.widths, settings.hidden_layers, settings.fixed_code_size)
     layers = zip(names, encoder.layers, strict=True)
     stored = {
         "scaling": {"offset": encoder.scaling.offset, "factor": encoder.scaling.factor},
@@ -85,6 +85,7 @@ def _read_scunc(record: Group, space: JointSpace) -> ScuncEmbedder:
     params = record.group("params")
     settings = ScuncSettings(
         features=params.choice("features", get_args(InputFeatures)),
+        architecture=params.choice("architecture", get_args(Architecture)),
         hidden_layers=params.counts("hidden_layers", "layers").tolist(),
         code_size=params.count_or("code_size", _AUTO),
         attention=params.flag("attention"),
@@ -122,9 +123,9 @@ def _read_encoder(stored: Group, settings: ScuncSettings, space: JointSpace) -> 
         factor=stored_scaling.numbers("factor", sum(widths)),
     )
     layers = []
-    for name, (n_in, n_out) in layer_shapes(widths, settings.hidden_layers, settings.fixed_code_size).items():
+    for name, shape in settings.network.layer_shapes(widths, settings.hidden_layers, settings.fixed_code_size).items():
         layer = stored.group("layers").group(name)
-        layers.append(Layer(layer.numbers("weight", n_in, n_out), layer.numbers("bias", n_out)))
+        layers.append(Layer(layer.numbers("weight", *shape), layer.numbers("bias", shape[-1])))
     code_size = len(layers[-1].bias)
     return Encoder(scaling, layers, stored.numbers("landmarks", "attended", code_size))
 
