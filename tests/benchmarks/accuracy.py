@@ -40,6 +40,9 @@ ABLATIONS = {
         {"imputation_penalty": 0.2},
         {"n_factors": 60},
         {"background": False},
+        {"start": "kmeans"},
+        {"weight_priors": False},
+        {"binary_graph": True},
         {"preset": "paper"},
     ],
 }
@@ -51,9 +54,7 @@ def _files(folder):
 
 def _fit(path, method, change, options):
     mdata, truth = cases.load(path)
-    mdata, options = CHANGES[change](mdata), dict(options)
-    if options.pop("told", False):
-        options["n_clusters"] = truth.nunique()
+    mdata = CHANGES[change](mdata)
     labels = label(method, mdata, **options)
     row = {"data": path.stem, "method": method, "change": change, "labels": labels, **scores(truth, labels)}
     if method in TOOLS:
@@ -140,24 +141,6 @@ def analyses(arguments):
             f"{tool}: mean over the data sets",
             rows.groupby(np.repeat(list(names), len(files)), sort=False)[["ARI", "type F1", "k", "steps"]].mean(),
         )
-    runs = {
-        "WikipediaArticles, scunc": ("extra/wikipedia_articles", "scunc", {}),
-        "WikipediaArticles, scunc, told K": ("extra/wikipedia_articles", "scunc", {"told": True}),
-        "WikipediaArticles, scunc, paper preset": ("extra/wikipedia_articles", "scunc", {"preset": "paper"}),
-        "Sim1, plnmfg, told K": ("extra/sim1_scmnmf", "plnmfg", {"told": True}),
-        "Anno, plnmfg, told K": ("panel/pbmc_inhouse", "plnmfg", {"told": True}),
-    }
-    seeds = range(arguments.seeds)
-    jobs = [
-        (arguments.folder / f"{f}.h5mu", tool, "as is", o | device | {"rng": s})
-        for f, tool, o in runs.values()
-        for s in seeds
-    ]
-    rows = pd.DataFrame(parallel(_fit, jobs))
-    show(
-        "The papers' data sets",
-        rows.groupby(np.repeat(list(runs), len(seeds)), sort=False)[["ARI", "type F1", "k"]].mean(),
-    )
 
 
 def _linear_labels(mdata, **options):

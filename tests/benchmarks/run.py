@@ -2,11 +2,13 @@
 
 compare FOLDER   accuracy, time and peak memory on labelled .h5mu files, beside scranpy and muon's WNN
 robustness DATA  thinned counts, noise, seeds, confidence, batches, a mosaic, and mapping
-analyses DATA    ablations, sensitivity, convergence, and the papers' own data sets
+analyses DATA    ablations, sensitivity and convergence
+papers DATA      the papers' presets on the papers' data, and their time
 learning DATA    each method beside the linear space that it starts from
 batches DATA     the batch correction beside harmonypy
 graphs DATA      accuracy with scanpy's graph, or muon's WNN, as neighbors_key
 prediction DATA  hidden proteins, beside ridge regression and neighbours
+guidance DATA    a tenth of the cells labelled, beside a nearest-neighbour classifier
 programmes       planted programmes, beside NMF and MOFA+
 atlas            120 simulated types
 nulls DATA       false splits of one population
@@ -37,6 +39,8 @@ def main():
         "learning",
         "graphs",
         "prediction",
+        "guidance",
+        "papers",
         "programmes",
         "atlas",
         "nulls",
@@ -53,9 +57,9 @@ def main():
     parser.add_argument("--told-k", action="store_true", help="give mucluster the true number of types")
     parser.add_argument("--device", default="cpu")
     arguments = parser.parse_args()
-    from benchmarks import accuracy, hierarchy, prediction, programmes, speed
+    from benchmarks import accuracy, guidance, hierarchy, papers, prediction, programmes, speed
 
-    modules = (accuracy, hierarchy, prediction, programmes, speed)
+    modules = (accuracy, guidance, hierarchy, papers, prediction, programmes, speed)
     module = next(module for module in modules if hasattr(module, arguments.command))
     if arguments.folder is None and arguments.command not in {"atlas", "programmes", "scale", "width", "stream"}:
         parser.error(f"{arguments.command} needs a folder")

@@ -12,6 +12,7 @@ from scipy import optimize, sparse
 from mucluster._math._backend import Backend, host
 from mucluster._plnmfg import _start
 from mucluster._plnmfg._data import Data
+from mucluster._plnmfg._pseudo_labels import pseudo_labels
 from mucluster._plnmfg._settings import PlnmfgSettings
 from mucluster._plnmfg._solve import Factorisation
 from mucluster._plnmfg._updates import descend, modality_weights, multiplicative_step
@@ -20,20 +21,23 @@ from mucluster._space._cells import Features
 N, K, C = 300, 5, 3
 SETTINGS = PlnmfgSettings(
     n_factors=K,
+    start="merged",
     background=False,
     impute=True,
     imputation_penalty=0.3,
     pseudo_label_weight=0.2,
     adaptive_weights=True,
+    weight_priors=True,
     weight_exponent=5,
     centroid_weight=0.3,
     graph_weight=0.4,
+    binary_graph=False,
     max_iter=100,
     tol=1e-3,
 )
 
 
-def problem(backend, settings=SETTINGS, form=sparse.csr_matrix, batch=False):
+def problem(backend, settings=SETTINGS, form=sparse.csr_matrix, batch=False, priors=(0.7, 0.3)):
     """Return a factorisation of a count modality and a signed one, and their dense matrices."""
     rng = backend.rng
     labels = np.arange(N) % C
@@ -51,8 +55,8 @@ def problem(backend, settings=SETTINGS, form=sparse.csr_matrix, batch=False):
         Data(Features(signed.copy(), everyone, depth, backend.normal(N, 0), backend.normal(6, 0)), penalty, backend),
     ]
     graph = sparse.random(N, N, 0.02, "csr", np.float32, random_state=rng.integers(99))
-    laplacian = _start.make_laplacian(graph + graph.T, C, backend)
-    y = [_start.pseudo_labels(backend.tensor(x), C, None, backend) for x in (counts, signed)]
+    laplacian = _start.make_laplacian(graph + graph.T, C, backend, binary=settings.binary_graph)
+    y = [pseudo_labels(backend.tensor(x), C, np.full(N, -1), backend) for x in (counts, signed)]
     v = _start.start_factors(signed, labels, K, backend, background=settings.background)
     u = [_start.start_loadings(x, v, background=settings.background) for x in data]
     g = _start.start_memberships(labels, backend)
@@ -64,7 +68,7 @@ def problem(backend, settings=SETTINGS, form=sparse.csr_matrix, batch=False):
         cost=eta * depth / np.median(depth),
         a=laplacian.adjacency.block.toarray().astype(float),
     )
-    return Factorisation(data, y, np.array([0.7, 0.3]), laplacian, u, v, g, settings), naive
+    return Factorisation(data, y, np.array(priors), laplacian, u, v, g, settings), naive
 
 
 def state(fit):
@@ -121,6 +125,28 @@ def test_objective(advanced):
     expected = np.sum(fit.priors * (fit.a / fit.priors) ** 5 * (N + brackets(fit, naive))) - N
     expected += 0.3 * np.sum((v - c @ g) ** 2) + 0.4 * np.trace(g @ laplacian @ g.T) + 1e-4 * np.sum(v**2)
     assert fit.objective[-1] == pytest.approx(expected, rel=1e-4)
+
+
+def test_without_priors_the_objective_and_the_weights_are_the_papers(backend):
+    settings = replace(SETTINGS, weight_priors=False, binary_graph=True, max_iter=2, tol=0)
+    fit, naive = problem(backend, settings, priors=(0.5, 0.5))
+    fit.run(lambda: None)
+    _, _, _, v, c, g = state(fit)
+    errors = brackets(fit, naive)
+    a = errors ** (1 / (1 - 5)) / np.sum(errors ** (1 / (1 - 5)))
+    laplacian = np.diag((naive.a > 0).sum(1)) - (naive.a > 0)
+    expected = 2**4 * a**5 @ errors + 0.3 * np.sum((v - c @ g) ** 2) + 0.4 * np.trace(g @ laplacian @ g.T)
+    np.testing.assert_allclose(fit.a, a, rtol=1e-4)
+    assert fit.objective[-1] == pytest.approx(expected + 1e-4 * np.sum(v**2), rel=1e-4)
+
+
+def test_fitted_classes_are_the_largest_rows_of_the_weighted_maps(advanced):
+    fit, _ = advanced
+    _, q, _, v, _, _ = state(fit)
+    fitted = (fit.a[0] * q[0] @ v + fit.a[1] * q[1] @ v)[:2]
+    expected = np.where(fitted.sum(0) >= 0.5, fitted.argmax(0), -1)
+    assert (fit.fitted_classes(2) == expected).mean() > 0.99
+    assert len(set(expected)) > 1
 
 
 def test_imputation_blocks(advanced):

@@ -36,7 +36,7 @@ def test_plnmfgs_paper_preset(mdata):
 def test_a_parameter_that_is_passed_outranks_the_preset(mdata):
     mc.tl.plnmfg(mdata, preset="paper", n_clusters=4, n_factors="auto", max_iter=100, graph_weight=None)
     params = mdata.uns["plnmfg"]["params"]
-    assert (params["max_iter"], params["graph_weight"], params["n_neighbors"]) == (100, 1, 5)
+    assert (params["max_iter"], params["graph_weight"], params["n_neighbors"]) == (100, 1, 6)
     assert mdata.obsm["X_plnmfg"].shape[1] == 9
 
 
@@ -91,16 +91,6 @@ def test_the_scale_of_the_data_does_not_matter(fit, mdata, factor):
     values = scaled(clr(mdata["adt"].X, 1))
     results = [fit(join(x=like(mdata["adt"], values * f))) for f in (1, factor)]
     assert mc.metrics.ari(*results) > 0.99
-
-
-def test_the_users_labels_keep_close_types_apart():
-    mdata = simulated(1200, separation=0.25)
-    truth = mdata.obs["cell_type"]
-    mdata.obs["mine"] = truth.where(np.arange(1200) % 3 == 0)
-    mc.tl.plnmfg(mdata, key_added="plain")
-    mc.tl.plnmfg(mdata, pseudo_labels="mine")
-    unlabelled = mdata.obs[mdata.obs["mine"].isna()]
-    assert mc.metrics.ari(truth, unlabelled["plnmfg"]) > mc.metrics.ari(truth, unlabelled["plain"]) + 0.1
 
 
 def test_top_features_are_the_largest_loadings_for_their_means(mdata):

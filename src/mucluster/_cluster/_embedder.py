@@ -35,6 +35,8 @@ class Refinement:
     """The training cells, in the coordinates in which clusters are formed."""
     labels: np.ndarray | None = None
     """The cluster that the method gives each cell, if it has memberships of its own."""
+    classes: np.ndarray | None = None
+    """If it has divided the cells anew: each one's class, or -1. Clusters are formed again, and keep classes apart."""
 
 
 class Embedder(Protocol):

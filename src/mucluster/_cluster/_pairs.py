@@ -26,7 +26,7 @@ class PairScores:
     leaf_labels
         Each leaf's cluster.
     classes
-        For each cluster, a class that the user gave it, or -1. Clusters of different classes are joined last.
+        For each cluster, its class, or -1. Clusters of different classes are joined last.
     """
 
     def __init__(self, tester: Tester, leaf_labels: np.ndarray, classes: np.ndarray) -> None:

@@ -14,7 +14,7 @@ from .._math._linear import indicator
 from .._math._sample import sample_by_group
 from .._space._cells import JointCells
 from .._space._noise import counting_noise
-from ._classes import leaf_classes, split_by_class
+from ._classes import split_by_class
 from ._classify import Classifier, Replicates
 from ._embedder import Clusters, Embedder
 from ._graph import absorb_small, build_graph, by_shared_neighbors, micro_clusters
@@ -34,6 +34,8 @@ _OVERLAP_NEIGHBORS = 20  # What types may overlap is set for lists of this lengt
 class Search:
     """The state of the search. It starts by fitting the embedder, and finding micro-clusters in what that learned."""
 
+    tree: Tree
+
     def __init__(
         self,
         cells: JointCells,
@@ -49,23 +51,12 @@ class Search:
         self._settings = settings
         self._backend = backend
         self._graph, self._overlap_graph = self._graphs(graph)
-        self._fewest = settings.min_clusters if settings.n_clusters is None else 1
+        self._aim: int | None = None
 
         points = host(self.points)
         leaves = micro_clusters(self._graph, settings.resolution, settings.flavor, backend)
         leaves = absorb_small(leaves, self._graph, points)
-        leaves = split_until(points, leaves, settings.n_clusters or 1)
-        classes = np.full(len(cells), -1) if cells.views.classes is None else cells.views.classes
-        self.leaves = split_by_class(points, leaves, classes)
-        self._leaf_classes = leaf_classes(self.leaves, classes)
-        sample = sample_by_group(self.leaves, _NOISE_SAMPLE, backend)
-        noise = counting_noise(cells, sample, backend)
-        self.measurements = Measurements(
-            sample, noise, cells.own_values(), self.joint, cells.widths, SparseFeatures.of(cells)
-        )
-        self.tree = Tree.unmerged(len(self._leaf_classes))
-        self._score_pairs()
-        self._merge_some()
+        self._start(leaves, np.full(leaves.max() + 1, -1))
 
     @property
     def leaf_labels(self) -> np.ndarray:
@@ -79,6 +70,7 @@ class Search:
 
     def aim_at(self, n_clusters: int) -> None:
         """Take merges back, or join the most similar types, until there are so many clusters. They then stay."""
+        self._aim = n_clusters
         self._fewest = n_clusters
         if n_clusters >= self.tree.n_roots:
             self._undo_merges(n_clusters)
@@ -133,6 +125,29 @@ class Search:
         points = self.joint if rule == "evidence" else host(self.points)
         return Tester(points, self._overlap_graph, leaves, rule, self.measurements)
 
+    def _start(self, leaves: np.ndarray, leaf_classes: np.ndarray) -> None:
+        """Take these micro-clusters, or more if more clusters are asked for, and merge the first of them."""
+        cells = self._cells
+        settings = self._settings
+        self.leaves = split_until(host(self.points), leaves, settings.n_clusters or 1)
+        self._leaf_classes = leaf_classes[leaves[np.unique(self.leaves, return_index=True)[1]]]
+        sample = sample_by_group(self.leaves, _NOISE_SAMPLE, self._backend)
+        noise = counting_noise(cells, sample, self._backend)
+        self.measurements = Measurements(
+            sample, noise, cells.own_values(), self.joint, cells.widths, SparseFeatures.of(cells)
+        )
+        self.tree = Tree.unmerged(len(self._leaf_classes))
+        self._fewest = settings.min_clusters if settings.n_clusters is None else 1
+        self._score_pairs()
+        self._merge_some()
+
+    def _start_again(self, classes: np.ndarray) -> None:
+        """Split the micro-clusters by class, and merge them anew."""
+        self._start(*split_by_class(host(self.points), self.leaves, classes))
+        self.settle()
+        if self._aim is not None:
+            self.aim_at(self._aim)
+
     def _graphs(self, given: sparse.csr_matrix | None) -> tuple[sparse.csr_matrix, sparse.csr_matrix]:
         """Return the graph in which micro-clusters are found, and the Jaccard graph in which they overlap."""
         if given is not None:
@@ -168,6 +183,8 @@ class Search:
         refinement = self._embedder.refine(clusters)
         self.points = refinement.points
         self._move(self._reassigned() if refinement.labels is None else refinement.labels)
+        if refinement.classes is not None:
+            self._start_again(refinement.classes)
         return self._merge_some()
 
     def _merge_some(self) -> bool:
@@ -210,7 +227,7 @@ class Search:
         self._first_leaves = self.tree.roots
 
     def _classes(self) -> np.ndarray:
-        """Return the class that the user gave each cluster, or -1."""
+        """Return each cluster's class, or -1."""
         classes = np.full(self.tree.n_roots, -1)
         np.maximum.at(classes, self.leaf_labels, self._leaf_classes)
         return classes

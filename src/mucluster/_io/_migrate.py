@@ -50,7 +50,8 @@ def _from_version_1(record: Group) -> dict[str, object]:
         migrated["embedder"] = _network(model.group("embedder"), record.group("params"))
         params["architecture"] = "attention"
     else:
-        params |= {"min_clusters": 1, "patience": 1, "assignment": "student", "background": False}
+        params |= {"min_clusters": 1, "patience": 1, "assignment": "student"}
+        params |= {"start": "merged", "background": False, "weight_priors": True, "binary_graph": False}
     tree = record.group("tree")
     no_hashes = np.zeros_like(tree.hashes("cells", "cells"))
     migrated_tree = {**tree.fields, "embedded": no_hashes}

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from scipy import sparse
 
+from .._cluster._classes import split_by_class
 from .._cluster._embedder import Clusters, Refinement
 from .._math._backend import TINY, Backend, host
 from .._space._cells import JointCells
 from . import _start
 from ._data import Data
+from ._pseudo_labels import pseudo_labels, spread_classes
 from ._settings import PlnmfgSettings
 from ._solve import Factorisation
 from ._updates import RIDGE, descend
@@ -60,8 +63,8 @@ class PlnmfgEmbedder:
 
     @property
     def uses_learned_weights(self) -> bool:
-        """Always: they are the priors of the adaptive weights."""
-        return True
+        """Whether they are the priors of the adaptive weights."""
+        return self.settings.weight_priors
 
     @property
     def holds_clusters(self) -> bool:
@@ -89,26 +92,17 @@ class PlnmfgEmbedder:
             return Refinement(cells.joint)
         if self._has_factorised:
             return Refinement(cells.joint, clusters.labels)
-        backend = self._backend
-        n_clusters = len(clusters.scores)
-        n_factors = min(self.settings.factors_for(n_clusters), len(cells) // _CELLS_PER_FACTOR)
-        background = self.settings.background and n_factors > 1
-        v = _start.start_factors(host(cells.joint), clusters.labels, n_factors, backend, background=background)
-        by_modality = [columns.contiguous() for columns in cells.joint.split(cells.widths, 1)]
-        factorisation = Factorisation(
-            data=self._data,
-            y=[_start.pseudo_labels(points, n_clusters, cells.views.classes, backend) for points in by_modality],
-            priors=cells.weights,
-            laplacian=_start.make_laplacian(clusters.graph, n_clusters, backend),
-            u=[_start.start_loadings(x, v, background=background) for x in self._data],
-            v=v,
-            g=_start.start_memberships(clusters.labels, backend),
-            settings=self.settings,
-        )
-        converged = factorisation.run(self._tick)
-        self.factors = Factors(_programmes(factorisation), factorisation.a, factorisation.objective, converged)
         self._has_factorised = True
-        return Refinement(cells.joint, factorisation.labels(clusters.labels, backend))
+        given = cells.views.classes
+        if given is not None and given.max() >= 0 and self.settings.pseudo_label_weight > 0:
+            return Refinement(cells.joint, clusters.labels, classes=self._fit_classes(clusters, given))
+
+        start = self._start_partition(clusters)
+        factorisation = self._factorise(start, np.full(len(cells), -1), clusters.graph)
+        labels = factorisation.labels(start, self._backend)
+        if self.settings.start == "kmeans":
+            return Refinement(cells.joint, clusters.labels, classes=labels)
+        return Refinement(cells.joint, labels)
 
     def transform(self, cells: JointCells, backend: Backend) -> torch.Tensor:
         """Return every cell's non-negative factors, given the loadings.
@@ -130,6 +124,45 @@ class PlnmfgEmbedder:
             start = (inverse @ block).clamp_(min=0)
             parts.append(descend(start, gram, block, _SWEEPS).T)
         return torch.cat(parts).contiguous()
+
+    def _start_partition(self, clusters: Clusters) -> np.ndarray:
+        if self.settings.start == "merged":
+            return clusters.labels
+        return _start.kmeans_partition(self._cells.joint, len(clusters.scores), self._backend)
+
+    def _fit_classes(self, clusters: Clusters, given: np.ndarray) -> np.ndarray:
+        """Factorise with the user's labels as pseudo-labels. Return them, with the model's for the other cells."""
+        spread = spread_classes(given, clusters.graph)
+        start = split_by_class(host(self._cells.joint), self._start_partition(clusters), spread)[0]
+        factorisation = self._factorise(start, spread, clusters.graph)
+        fitted = factorisation.fitted_classes(int(given.max()) + 1)
+        return np.where(given >= 0, given, fitted)
+
+    def _factorise(self, start: np.ndarray, classes: np.ndarray, graph: sparse.csr_matrix) -> Factorisation:
+        """Minimise the objective, from a partition, and keep the factors."""
+        cells = self._cells
+        backend = self._backend
+        settings = self.settings
+        n_clusters = int(start.max()) + 1
+        n_factors = min(settings.factors_for(n_clusters), len(cells) // _CELLS_PER_FACTOR)
+        if n_factors == 1:
+            settings = replace(settings, background=False)
+        background = settings.background
+        v = _start.start_factors(host(cells.joint), start, n_factors, backend, background=background)
+        by_modality = [columns.contiguous() for columns in cells.joint.split(cells.widths, 1)]
+        factorisation = Factorisation(
+            data=self._data,
+            y=[pseudo_labels(points, n_clusters, classes, backend) for points in by_modality],
+            priors=cells.weights,
+            laplacian=_start.make_laplacian(graph, n_clusters, backend, binary=settings.binary_graph),
+            u=[_start.start_loadings(x, v, background=background) for x in self._data],
+            v=v,
+            g=_start.start_memberships(start, backend),
+            settings=settings,
+        )
+        converged = factorisation.run(self._tick)
+        self.factors = Factors(_programmes(factorisation), factorisation.a, factorisation.objective, converged)
+        return factorisation
 
 
 def _programmes(fit: Factorisation) -> list[Programmes]:

@@ -37,7 +37,8 @@ class Factorisation:
         J_i = |X_i + S_i - U_i V|^2 + eta sum_j u_ij |S_i[:, j]|_1 + delta |Y_i - Q_i V|^2
 
     Each X_i has a sum of squares of n, the number of cells. Adding that to J_i bounds the weights: a modality with
-    fewer features than factors can be fitted exactly, and would otherwise take all the weight.
+    fewer features than factors can be fitted exactly, and would otherwise take all the weight. Without
+    `weight_priors`, n is not added.
 
     `u` and `q` hold the transposes of U_i and Q_i.
     """
@@ -128,16 +129,23 @@ class Factorisation:
         centres = group_means(shares, groups, len(self.g))[0]
         return host(kmeans(shares, centres, n_iter=1)[1])
 
+    def fitted_classes(self, n_classes: int) -> np.ndarray:
+        """Return the likeliest of the first rows of the pseudo-labels, by Q V. It is -1 where they hold under half."""
+        maps = [a * q[:, :n_classes] for a, q in zip(self.a.tolist(), self.q, strict=True)]
+        fitted = torch.stack(maps).sum(0).T @ self.v
+        return host(torch.where(fitted.sum(0) >= 1 / 2, fitted.argmax(0), -1))
+
     def _measure(self) -> None:
         """Bring S and the weights a to their optimum, and record the objective."""
         self._crosses = []
+        added = self.n_cells if self.settings.weight_priors else 0
         brackets = np.zeros(len(self.data))
         for i, x in enumerate(self.data):
             cross, error = x.for_factors(self.u[i], self.v)
             misfit = float((self.y[i] - self.q[i].T @ self.v).square_().sum())
-            brackets[i] = self.n_cells + error + self.settings.pseudo_label_weight * misfit
+            brackets[i] = added + error + self.settings.pseudo_label_weight * misfit
             self._crosses.append(cross)
         if self.settings.adaptive_weights:
             self.a = modality_weights(brackets, self.priors, self.settings.weight_exponent)
         ridge = RIDGE * float(self.v.square().sum())
-        self.objective.append(float(brackets @ self.weights - self.n_cells + self._cluster_error + ridge))
+        self.objective.append(float(brackets @ self.weights - added + self._cluster_error + ridge))

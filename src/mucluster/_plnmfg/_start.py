@@ -1,4 +1,4 @@
-"""Starting values and pseudo-labels."""
+"""Starting values, and the graph."""
 
 from __future__ import annotations
 
@@ -7,15 +7,16 @@ import torch
 from scipy import sparse
 from torch.nn.functional import normalize
 
-from .._cluster._classes import count_classes
 from .._cluster._tree import rank_by_size, split_until
 from .._math._backend import Backend, host
 from .._math._kmeans import kmeans, one_hot, spread_seeds
-from .._math._linear import Operator
+from .._math._linear import Operator, with_entries
 from ._data import Data
 from ._updates import Laplacian
 
 _OTHER_MEMBERSHIPS = 0.05  # What a cell starts with in all other clusters: a multiplicative update cannot move a zero.
+_KMEANS_RUNS = 10  # As in scikit-learn.
+_KMEANS_STEPS = 100  # As in the authors' code.
 
 
 def start_factors(
@@ -44,26 +45,17 @@ def start_memberships(labels: np.ndarray, backend: Backend) -> torch.Tensor:
     return normalize(member + _OTHER_MEMBERSHIPS * member.mean(1, keepdim=True), dim=1).contiguous()
 
 
-def make_laplacian(graph: sparse.csr_matrix, n_clusters: int, backend: Backend) -> Laplacian:
-    """Scale the graph so that its term, like the others, grows with the number of cells and not of clusters."""
+def make_laplacian(graph: sparse.csr_matrix, n_clusters: int, backend: Backend, *, binary: bool) -> Laplacian:
+    """Give each edge a weight of 1, or scale the graph so that its term grows with the cells and not the clusters."""
     n_cells = graph.shape[0]
-    graph = graph * np.float32(n_cells * n_cells / n_clusters / graph.sum())
+    weights = np.ones_like(graph.data) if binary else graph.data * np.float32(n_cells**2 / n_clusters / graph.sum())
+    graph = with_entries(graph, weights)
     degrees = np.asarray(graph.sum(1)).ravel()
     return Laplacian(Operator(graph, backend), backend.tensor(degrees))
 
 
-def pseudo_labels(points: torch.Tensor, n_clusters: int, classes: np.ndarray | None, backend: Backend) -> torch.Tensor:
-    """Return Y (labels x cells) from k-means on one modality.
-
-    A cell that the user gave a class keeps it. The others take the commonest class of their k-means cluster if at
-    least half of that cluster's share of labelled cells has it.
-    """
-    labels = host(kmeans(points, spread_seeds(points, n_clusters, backend))[1])
-    if classes is not None:
-        counts = count_classes(labels, classes, n_clusters)
-        expected = (classes >= 0).mean() * np.bincount(labels, minlength=n_clusters)
-        new_classes = counts.shape[1] + np.arange(n_clusters)
-        inherited = np.where(counts.max(1) >= expected / 2, counts.argmax(1), new_classes)
-        labels = np.where(classes >= 0, classes, inherited[labels])
-    labels = np.unique(labels, return_inverse=True)[1]
-    return one_hot(backend.index(labels), int(labels.max()) + 1).T.contiguous()
+def kmeans_partition(points: torch.Tensor, n_clusters: int, backend: Backend) -> np.ndarray:
+    """Return the tightest partition of several runs of k-means."""
+    runs = [kmeans(points, spread_seeds(points, n_clusters, backend), _KMEANS_STEPS) for _ in range(_KMEANS_RUNS)]
+    errors = [float((points - centres[labels]).square().sum()) for centres, labels in runs]
+    return np.unique(host(runs[np.argmin(errors)][1]), return_inverse=True)[1]

@@ -17,13 +17,16 @@ from ._presets import with_paper_preset
 
 @with_paper_preset(
     n_factors=40,
+    start="kmeans",
     background=False,
     imputation_penalty=0.0,
     pseudo_label_weight=0.001,
+    weight_priors=False,
     centroid_weight=0.01,
     graph_weight=1.0,
+    binary_graph=True,
     max_iter=20,
-    n_neighbors=5,
+    n_neighbors=6,
     look_again=False,
 )
 @shared_docs
@@ -47,14 +50,17 @@ def plnmfg(
     keep_empty: bool = False,
     pseudo_labels: str | None = None,
     n_factors: int | Literal["auto"] = "auto",
+    start: Literal["merged", "kmeans"] = "merged",
     background: bool = True,
     impute: bool = True,
     imputation_penalty: float = 1.0,
     pseudo_label_weight: float = 0.02,
     adaptive_weights: bool = True,
+    weight_priors: bool = True,
     weight_exponent: float = 5.0,
     centroid_weight: float = 0.1,
     graph_weight: float = 0.5,
+    binary_graph: bool = False,
     max_iter: int = 100,
     tol: float = 1e-3,
     neighbors_key: str | None = None,
@@ -75,10 +81,13 @@ def plnmfg(
     ----------
     <common>
     pseudo_labels
-        An `obs` column of your own labels, with missing values for the cells that have none. They replace the k-means
-        pseudo-labels Y, and clusters with different labels are kept apart.
+        An `obs` column of your own labels, with missing values for the cells that have none. They are spread to
+        similar cells and replace the k-means pseudo-labels Y. Cells to which the model gives different labels are kept
+        apart.
     n_factors
         The number of factors, k. With `"auto"` or 0 it is five more than the clusters that it starts from.
+    start
+        The partition that the factors and memberships start from: the merged micro-clusters, or k-means.
     background
         Whether the last factor starts as what all cells share, so that the others hold only what sets cells apart.
     impute
@@ -86,15 +95,19 @@ def plnmfg(
     imputation_penalty
         eta, in units of the modality's typical non-zero value. Lower imputes more.
     pseudo_label_weight
-        delta, the weight of the pseudo-labels. 0 switches them off.
+        delta, the weight of the pseudo-labels. 0 switches them off, and yours too.
     adaptive_weights
         Whether the modality weights a adapt to the residuals. They never do if `weights` is given.
+    weight_priors
+        Whether the weights a stay near those of the joint space. If not, the residuals alone decide them.
     weight_exponent
         gamma, above 1. Higher keeps the weights a more even.
     centroid_weight
         beta, the weight of the factors' distance from the centroids. 0 switches it off.
     graph_weight
         epsilon, the weight of the graph Laplacian on the memberships. 0 switches it off.
+    binary_graph
+        Whether all edges of that graph have a weight of 1.
     max_iter
         The most iterations. Reaching it gives a `ConvergenceWarning`.
     tol
@@ -128,14 +141,17 @@ def plnmfg(
     )
     method = PlnmfgSettings(
         n_factors=n_factors,
+        start=start,
         background=background,
         impute=impute,
         imputation_penalty=imputation_penalty,
         pseudo_label_weight=pseudo_label_weight,
         adaptive_weights=adaptive_weights if weights is None else False,
+        weight_priors=weight_priors,
         weight_exponent=weight_exponent,
         centroid_weight=centroid_weight,
         graph_weight=graph_weight,
+        binary_graph=binary_graph,
         max_iter=max_iter,
         tol=tol,
     )

@@ -8,7 +8,7 @@ from typing import Literal, get_args
 
 from ..._cluster._embedder import Embedder
 from ..._plnmfg._embedder import Factors, PlnmfgEmbedder, Programmes
-from ..._plnmfg._settings import PlnmfgSettings
+from ..._plnmfg._settings import PlnmfgSettings, Start
 from ..._scunc._embedder import Encoder, Layer, ScuncEmbedder
 from ..._scunc._inputs import Scaling
 from ..._scunc._settings import Architecture, InputFeatures, ScuncSettings
@@ -135,14 +135,17 @@ def _write_plnmfg(embedder: PlnmfgEmbedder, names: Sequence[str]) -> EmbedderFie
     factors = embedder.factors
     params: dict[str, object] = {
         "n_factors": settings.n_factors,
+        "start": settings.start,
         "background": settings.background,
         "impute": settings.impute,
         "imputation_penalty": settings.imputation_penalty,
         "pseudo_label_weight": settings.pseudo_label_weight,
         "adaptive_weights": settings.adaptive_weights,
+        "weight_priors": settings.weight_priors,
         "weight_exponent": settings.weight_exponent,
         "centroid_weight": settings.centroid_weight,
         "graph_weight": settings.graph_weight,
+        "binary_graph": settings.binary_graph,
         "max_iter": settings.max_iter,
         "tol": settings.tol,
     }
@@ -158,14 +161,17 @@ def _read_plnmfg(record: Group, space: JointSpace) -> PlnmfgEmbedder:
     params = record.group("params")
     settings = PlnmfgSettings(
         n_factors=params.count_or("n_factors", _AUTO),
+        start=params.choice("start", get_args(Start)),
         background=params.flag("background"),
         impute=params.flag("impute"),
         imputation_penalty=params.number("imputation_penalty"),
         pseudo_label_weight=params.number("pseudo_label_weight"),
         adaptive_weights=params.flag("adaptive_weights"),
+        weight_priors=params.flag("weight_priors"),
         weight_exponent=params.number("weight_exponent"),
         centroid_weight=params.number("centroid_weight"),
         graph_weight=params.number("graph_weight"),
+        binary_graph=params.flag("binary_graph"),
         max_iter=params.count("max_iter"),
         tol=params.number("tol"),
     )
