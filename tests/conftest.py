@@ -49,6 +49,12 @@ def fit(tool):
 
 
 @pytest.fixture
+def few_searched(monkeypatch):
+    """Seek clusters in a sample, as for large data, where `max_cells` is low."""
+    monkeypatch.setattr("mucluster._cluster._settings._FEWEST_SEARCHED", 600)
+
+
+@pytest.fixture
 def mdata():
     return simulated()
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import scanpy as sc
+from anndata import AnnData
 from mudata import MuData
 from scipy import sparse
 from sklearn.linear_model import RidgeCV
@@ -31,7 +32,25 @@ def components(adata):
     return sc.pp.pca(adata.X, 30, random_state=0)
 
 
-def correlations(path, seed, tools=TOOLS):
+def by_totalvi(mdata, is_hidden, seed):
+    """scvi-tools' tutorial for missing proteins: the hidden cells are a batch whose proteins are all zero."""
+    import scvi
+
+    scvi.settings.seed = seed
+    adata = mdata["rna"].copy()
+    counts = sparse.csr_matrix(mdata["adt"].X).toarray() * ~is_hidden[:, None]
+    adata.obsm["proteins"] = pd.DataFrame(counts, adata.obs_names, mdata["adt"].var_names)
+    adata.obs["batch"] = np.where(is_hidden, "hidden", "measured")
+    scvi.model.TOTALVI.setup_anndata(adata, "proteins", batch_key="batch")
+    model = scvi.model.TOTALVI(adata, n_layers_decoder=2)
+    model.train(enable_progress_bar=False)
+    # With the background, as the values that it is compared with have it.
+    options = {"transform_batch": "measured", "include_protein_background": True, "n_samples": 25, "return_mean": True}
+    expected = model.get_normalized_expression(gene_list=list(adata.var_names[:1]), **options)[1]
+    return centred_log_ratios(AnnData(expected))
+
+
+def correlations(path, seed, tools=TOOLS, with_totalvi=False):
     """Hide half the cells' proteins. Return each method's mean correlation with them, over the proteins."""
     mdata = cases.load(path)[0]
     truth = centred_log_ratios(mdata["adt"])
@@ -47,10 +66,13 @@ def correlations(path, seed, tools=TOOLS):
     for name, model in {"ridge": RidgeCV(np.logspace(-1, 4, 11)), "30 neighbours": KNeighborsRegressor(30)}.items():
         predicted = model.fit(scores[~is_hidden], truth[~is_hidden]).predict(scores[is_hidden])
         tables[name] = pd.DataFrame(predicted, hidden, truth.columns)
+    if with_totalvi:
+        tables["totalVI"] = by_totalvi(mdata, is_hidden, seed).loc[hidden, truth.columns]
     return {name: table.corrwith(truth.loc[hidden]).mean() for name, table in tables.items()}
 
 
 def prediction(arguments):
-    jobs = [(arguments.folder / f"{name}.h5mu", seed) for name in FILES for seed in range(arguments.seeds)]
+    options = (TOOLS, "totalvi" in arguments.methods)
+    jobs = [(arguments.folder / f"{name}.h5mu", seed, *options) for name in FILES for seed in range(arguments.seeds)]
     rows = pd.DataFrame(parallel(correlations, jobs))
-    show("Mean correlation with the hidden proteins", rows.groupby(np.array([path.stem for path, _ in jobs])).mean())
+    show("Mean correlation with the hidden proteins", rows.groupby(np.array([path.stem for path, *_ in jobs])).mean())

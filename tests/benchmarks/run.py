@@ -7,7 +7,7 @@ papers DATA      the papers' presets on the papers' data, and their time
 learning DATA    each method beside the linear space that it starts from
 batches DATA     the batch correction beside harmonypy
 graphs DATA      accuracy with scanpy's graph, or muon's WNN, as neighbors_key
-prediction DATA  hidden proteins, beside ridge regression and neighbours
+prediction DATA  hidden proteins, beside ridge regression and neighbours, and with `--methods totalvi` totalVI
 guidance DATA    a tenth of the cells labelled, beside a nearest-neighbour classifier
 programmes       planted programmes, beside NMF and MOFA+
 atlas            120 simulated types

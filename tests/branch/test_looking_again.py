@@ -54,7 +54,7 @@ def test_three_nested_levels_hold_the_lineages_and_the_types(fit, tool):
     assert mc.metrics.type_f1(truth["type"], fit(mdata, look_again=False)) < 0.8
 
 
-def test_all_cells_are_there_whatever_max_cells():
+def test_all_cells_are_there_whatever_max_cells(few_searched):
     mdata, truth = sisters()
     mc.tl.scunc(mdata, max_cells=2000)
     assert mc.metrics.type_f1(truth["type"], mdata.obs["scunc"]) > 0.85

@@ -37,7 +37,7 @@ def mapped_to_itself(fit, tool, mdata, folder, **options):
 @pytest.mark.parametrize("n_clusters", [7, 90])
 @pytest.mark.parametrize("design", DESIGNS)
 @pytest.mark.slow
-def test_a_reference_maps_onto_itself(fit, tool, tmp_path, design, n_clusters):
+def test_a_reference_maps_onto_itself(fit, tool, tmp_path, design, n_clusters, few_searched):
     simulation, options = DESIGNS[design]
     mdata = simulated(1200, separation=0.35, **simulation)
     assert mapped_to_itself(fit, tool, mdata, tmp_path, n_clusters=n_clusters, **options) >= 0.999
@@ -52,7 +52,7 @@ def test_a_reference_maps_onto_itself(fit, tool, tmp_path, design, n_clusters):
     ],
 )
 @pytest.mark.slow
-def test_a_real_reference_maps_onto_itself(fit, tool, tmp_path, real, path, options):
+def test_a_real_reference_maps_onto_itself(fit, tool, tmp_path, real, path, options, few_searched):
     mdata = cases.load(real / path, "batch", ["batch"])[0]
     assert mapped_to_itself(fit, tool, mdata, tmp_path, **options) >= 0.999
 

@@ -87,3 +87,11 @@ def test_any_number_of_cells_may_have_a_label(n_labelled):
     mdata.obs["mine"] = mdata.obs["cell_type"].where(np.arange(1200) < n_labelled)
     mc.tl.plnmfg(mdata, pseudo_labels="mine")
     assert finds_types(mdata.obs["plnmfg"], mdata)
+
+
+def test_cells_that_the_method_does_not_learn_from_take_a_class_too():
+    mdata = partly_labelled(0.25)
+    mc.tl.plnmfg(mdata, key_added="plain", max_cells=600)
+    mc.tl.plnmfg(mdata, pseudo_labels="mine", max_cells=600)
+    truth = mdata.obs["cell_type"]
+    assert mc.metrics.ari(truth, mdata.obs["plnmfg"]) > mc.metrics.ari(truth, mdata.obs["plain"]) + 0.1

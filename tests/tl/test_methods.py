@@ -154,3 +154,10 @@ def test_imputation_touches_only_the_chosen_features(mdata):
     assert "all" not in mdata["adt"].layers
     with pytest.raises(KeyError, match="'nope'"):
         mc.tl.impute(mdata, ["nope"])
+
+
+def test_a_rare_type_is_found_however_few_cells_the_method_learns_from(fit):
+    mdata = simulated(3000, n_types=8)
+    is_rare = mdata.obs["cell_type"] == mdata.obs["cell_type"].iloc[0]
+    mdata = mdata[~is_rare | (is_rare.cumsum() <= 20)].copy()
+    assert mc.metrics.type_f1(mdata.obs["cell_type"], fit(mdata, max_cells=200, look_again=False)) > 0.95

@@ -40,7 +40,7 @@ def random_graph(groups):
 
 
 @pytest.mark.parametrize("max_cells", [15_000, 200])
-def test_the_graph_decides_the_micro_clusters_whatever_the_order_of_the_cells(fit, max_cells):
+def test_the_graph_decides_the_micro_clusters_whatever_the_order_of_the_cells(fit, max_cells, few_searched):
     rna = simulated(1000, n_types=2, modalities=("rna",))
     adt = simulated(1000, n_types=2, modalities=("adt",), rng=1)
     mdata = join(rna=rna["rna"], adt=adt["adt"])[np.random.default_rng(0).permutation(1000)].copy()

@@ -167,7 +167,7 @@ def test_the_log_says_what_was_used(fit, mdata, monkeypatch):
 
 
 @pytest.mark.slow
-def test_cells_beyond_the_core_are_placed_without_a_square_matrix(fit):
+def test_cells_beyond_the_core_are_placed_without_a_square_matrix(fit, few_searched):
     mdata = simulated(20_000, modalities=("adt",), n_features={"adt": 30})
     tracemalloc.start()
     with torch.profiler.profile(profile_memory=True, activities=[torch.profiler.ProfilerActivity.CPU]) as profile:

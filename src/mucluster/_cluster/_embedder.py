@@ -58,3 +58,8 @@ class Embedder(Protocol):
 
     def transform(self, cells: JointCells, backend: Backend) -> torch.Tensor:
         """Embed any cells. A cell's result depends on no other cell."""
+
+
+def cluster_points(embedder: Embedder, cells: JointCells, backend: Backend) -> torch.Tensor:
+    """Return any cells in the coordinates in which clusters are formed."""
+    return embedder.transform(cells, backend) if embedder.holds_clusters else cells.joint

@@ -20,9 +20,10 @@ from .._math._kmeans import closest, group_means
 from .._space._cells import JointCells
 from ._assemble import assemble, share_leaves
 from ._classify import Classifier
-from ._embedder import Embedder
+from ._embedder import Embedder, cluster_points
 from ._graph import contract
 from ._leaves import find_exemplars, leaf_means, nearest_leaves
+from ._on_sample import OnSample
 from ._search import Search
 from ._settings import HierarchySettings
 from ._tests import NodeTest
@@ -81,7 +82,9 @@ class Hierarchy:
         Also return what :meth:`place` gives for these cells.
         """
         graph = None if cells.views.graph is None else contract(cells.views.graph, training)
-        search = Search(cells.subset(training, backend), graph, embedder, settings, backend)
+        is_all_shown = settings.max_cells >= min(len(training), settings.n_searched)
+        learner = embedder if is_all_shown else OnSample(embedder, settings.max_cells)
+        search = Search(cells.subset(training, backend), graph, learner, settings, backend)
         looks_again = settings.look_again and settings.merge_rule == "evidence" and graph is None
         if settings.n_clusters is not None:
             search.settle()
@@ -204,6 +207,6 @@ def _count_inside(
 ) -> int:
     """Count the splits that hold inside the present clusters."""
     classifier = Classifier.fit(search.points, search.labels, settings.assignment, backend)
-    points = embedder.transform(cells, backend) if embedder.holds_clusters else cells.joint
+    points = cluster_points(embedder, cells, backend)
     branches = sort_cells(classifier, cells, points, embedder, backend).branches
     return len(divide(cells, branches, classifier.n_clusters, settings.merge_threshold, backend))

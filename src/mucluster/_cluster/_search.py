@@ -16,7 +16,7 @@ from .._space._cells import JointCells
 from .._space._noise import counting_noise
 from ._classes import split_by_class
 from ._classify import Classifier, Replicates
-from ._embedder import Clusters, Embedder
+from ._embedder import Clusters, Embedder, cluster_points
 from ._graph import absorb_small, build_graph, by_shared_neighbors, micro_clusters
 from ._leaves import leaf_means, move_cells
 from ._lineages import Link, link_types
@@ -111,11 +111,10 @@ class Search:
         noise[order] = math.sqrt(2) * self.measurements.noise[np.roll(order, 1)]
         cells = self._cells.subset(sample, self._backend)
         again = [replace(cells, joint=cells.joint + sign * self._backend.tensor(noise)) for sign in (1, -1)]
-        embedder = self._embedder
-        points = [embedder.transform(own, self._backend) if embedder.holds_clusters else own.joint for own in again]
+        points = [cluster_points(self._embedder, own, self._backend) for own in again]
         weights = np.bincount(self.leaves)[leaves] / np.bincount(leaves)[leaves]
         is_counted = [columns.any() for columns in np.split(noise, np.cumsum(cells.widths)[:-1], axis=1)]
-        counted_share = float(cells.weights @ is_counted) * embedder.uses_learned_weights
+        counted_share = float(cells.weights @ is_counted) * self._embedder.uses_learned_weights
         return Replicates(self.points[self._backend.index(sample)], points, weights, counted_share)
 
     def tester(self, leaves: np.ndarray) -> Tester:

@@ -14,6 +14,7 @@ MergeRule = Literal["evidence", "dip"]
 Assignment = Literal["student", "nearest"]
 
 _CELLS_PER_CLUSTER = 3  # The largest cluster can then always be split into two of at least 2 cells.
+_FEWEST_SEARCHED = 15_000  # A type of 0.1% of the cells then has enough for a micro-cluster and its test.
 _FEWEST_TRAINING_CELLS = 100  # The dip test's balanced sample has this many.
 
 
@@ -44,6 +45,11 @@ class HierarchySettings:
         check_count("min_clusters", self.min_clusters)
         check_count("patience", self.patience)
         check_choice("assignment", self.assignment, get_args(Assignment))
+
+    @property
+    def n_searched(self) -> int:
+        """The number of cells in which the first clusters are sought, however few the method learns from."""
+        return max(self.max_cells, _FEWEST_SEARCHED)
 
 
 def check_n_clusters(n_clusters: object, n_cells: int) -> None:

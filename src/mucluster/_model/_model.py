@@ -50,7 +50,7 @@ class Model:
             check_n_clusters(settings.n_clusters, min(n_measured, settings.max_cells))
         space, cells = JointSpace.fit(views, backend, learn_weights=embedder.uses_learned_weights)
         measured = np.flatnonzero(cells.measured.any(1))
-        training = measured[sample_with_rare(cells.joint[backend.index(measured)], settings.max_cells, backend)]
+        training = measured[sample_with_rare(cells.joint[backend.index(measured)], settings.n_searched, backend)]
         hierarchy, placement = Hierarchy.fit(cells, training, embedder, settings, backend)
 
         n_found = len(np.unique(placement.clusters))

@@ -16,7 +16,7 @@ _REACHED = 1 / 4  # Of the share of cells that are labelled. Less lets a class s
 
 
 def spread_classes(classes: np.ndarray, graph: sparse.csr_matrix) -> np.ndarray:
-    """Give each cell without a class the one that random walks from it end at most often (Zhou et al. 2003).
+    """Give each cell without a class the one that random walks from it end at most often (Zhou et al. 2004).
 
     A cell stays at -1 if few of its walks end at a labelled cell, as in a type that the user has not labelled.
     """

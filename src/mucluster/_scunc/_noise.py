@@ -13,9 +13,7 @@ from .._space._cells import JointCells
 from .._space._noise import counting_noise
 from ._inputs import Inputs, Scaling
 
-SPREAD_SAMPLE = 1000
-"""Cells, which estimate a spread to within 3%."""
-
+_SPREAD_SAMPLE = 1000  # Cells, which estimate a spread to within 3%.
 _SPREAD_NEIGHBOR = 3  # The very nearest is often close by chance.
 
 
@@ -34,13 +32,12 @@ class Halves:
     @classmethod
     def draw(cls, cells: JointCells, scaling: Scaling, read: Inputs, backend: Backend) -> Halves:
         """Deal the reads of the training cells."""
-        spreads = local_spreads(read(backend.sample(len(cells), SPREAD_SAMPLE)))
+        spreads = local_spreads(read, len(cells), backend)
         differences = spreads.new_zeros(len(cells), 1)
         if scaling.features == "reduced":
             # A peak counts as open in both halves. The noise of antibodies is a background that both halves share.
-            are_genes = np.repeat([fitted.kind == "rna" for fitted in cells.modalities], cells.widths)
-            noise = counting_noise(cells, np.arange(len(cells)), backend)
-            differences = backend.tensor(noise * scaling.factor * are_genes)
+            noise = counting_noise(cells, np.arange(len(cells)), backend, only_genes=True)
+            differences = backend.tensor(noise * scaling.factor)
         return cls(differences, spreads * ~differences.any(0))
 
     def pair(
@@ -53,8 +50,9 @@ class Halves:
         return shown, x - difference
 
 
-def local_spreads(sample: torch.Tensor) -> torch.Tensor:
+def local_spreads(read: Inputs, n_cells: int, backend: Backend) -> torch.Tensor:
     """Return how much each column varies between neighbouring cells."""
+    sample = read(backend.sample(n_cells, _SPREAD_SAMPLE))
     neighbors = nearest(sample, sample, _SPREAD_NEIGHBOR + 1)[1][:, -1]
     variances = (sample - sample[neighbors]).square().mean(0) / 2  # A difference holds the noise of both cells.
     return variances.sqrt()

@@ -11,7 +11,7 @@ from .._math._backend import TINY, Backend, host
 from .._math._linear import BLOCK_ROWS
 from .._space._cells import JointCells
 from ._network import Network
-from ._noise import SPREAD_SAMPLE, local_spreads
+from ._noise import local_spreads
 from ._train import Adam
 
 _HIDDEN_LAYERS = (256,)
@@ -38,9 +38,7 @@ class Translator:
         self._values = self._scaled(cells)
         self._measured = cells.measured
         self._noise = [torch.full_like(own[0], _NOISE) for own in self._values]
-        self._noise[target] = local_spreads(
-            self._values[target][backend.index(backend.sample(len(cells), SPREAD_SAMPLE))]
-        )
+        self._noise[target] = local_spreads(lambda rows: self._values[target][backend.index(rows)], len(cells), backend)
         widths = [own.shape[1] + 1 for own in self._values]
         self._network = Network(widths, _HIDDEN_LAYERS, _CODE_PER_MODALITY * len(widths), True, backend)
         *inner, self._output = self._network.decoders[target].children()

@@ -9,7 +9,7 @@ from ._cells import JointCells
 from ._thin import can_be_thinned, compact, thin
 
 
-def counting_noise(cells: JointCells, chosen: np.ndarray, backend: Backend) -> np.ndarray:
+def counting_noise(cells: JointCells, chosen: np.ndarray, backend: Backend, *, only_genes: bool = False) -> np.ndarray:
     """Return a draw of the noise in each chosen cell's coordinates. It is zero where the values are not reads.
 
     A cell is the mean of its halves, so half their difference is as large as its own noise.
@@ -18,6 +18,9 @@ def counting_noise(cells: JointCells, chosen: np.ndarray, backend: Backend) -> n
     parts = []
     for fitted, weighting in zip(cells.modalities, cells.weightings, strict=True):
         noise = np.zeros((len(chosen), weighting.width), np.float32)
+        parts.append(noise)
+        if only_genes and fitted.kind != "rna":
+            continue
         for part, available in fitted.by_panel(cells.views):
             reducer = fitted.reducer.restricted(available)
             rows = np.flatnonzero(np.isin(chosen, part.cells))
@@ -32,5 +35,4 @@ def counting_noise(cells: JointCells, chosen: np.ndarray, backend: Backend) -> n
             scores = [reducer.scores(*normaliser(half[has_both]), backend) for half in (first, second)]
             points = [weighting(backend.tensor(own), backend) for own in scores]
             noise[rows[has_both]] = host(points[0] - points[1]) / 2
-        parts.append(noise)
     return np.hstack(parts)

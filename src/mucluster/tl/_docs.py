@@ -67,8 +67,8 @@ look_again
     Whether to look for more types inside each cluster, with features and components of its own. That is not done with
     `neighbors_key`, or with the `"dip"` rule.
 max_cells
-    The method and the first clusters are fitted on this many cells, plus the rare groups that such a sample would
-    miss. All cells are there when the clusters are looked into."""
+    The method learns from this many cells, plus the rare groups that such a sample would miss. The first clusters are
+    sought in as many, and in no fewer than 15,000. All cells are there when the clusters are looked into."""
 
 _RETURNS = """\
 A changed copy if `copy=True`, otherwise None. With `key` for `key_added`, it sets:
