@@ -15,6 +15,7 @@ from support import finds_types, join, like, simulated
 
 import mucluster as mc
 from mucluster._cli import main
+from mucluster._io._names_table import read_names
 
 
 @pytest.fixture
@@ -160,8 +161,58 @@ def test_names_stay_text_in_the_report_and_the_csv(here, mdata):
     page = (here / "report.html").read_text()
     assert "&lt;script&gt;" in page
     assert not re.search("<script|<b>|https?:", page)
-    assert [base64.b64decode(x)[1:4] for x in re.findall('base64,(.*?)"', page)] == [b"PNG"] * 3
+    assert [base64.b64decode(x)[1:4] for x in re.findall('base64,(.*?)"', page)] == [b"PNG"] * 6
+    assert page.index("What needs attention") < page.index("<img")
+    assert np.isfinite(mudata.read_h5mu("out.h5mu").obsm["X_scunc_umap"]).all()
     assert "'=1+1" in set(pd.read_csv("out.csv")["cell"])
+
+
+CLUSTERS = ["0", "1", "2", "4.0", "4.1"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '0,T\N{GREEK SMALL LETTER GAMMA}\n1,\n2,drop\n4.0,=B\n4.1,"DC, type 1"\n',
+        "\ufeffcluster;name\r\n0;T\N{GREEK SMALL LETTER GAMMA} \r\n1;\r\n2;Drop\r\n4;=B\r\n4,1;DC, type 1\r\n;\r\n",
+        "4,1\tDC, type 1\t\n0\tT\N{GREEK SMALL LETTER GAMMA}\t\n2\tdrop\t\n4\t=B\t",
+    ],
+)
+def test_a_table_of_names_as_spreadsheets_save_it(tmp_path, text):
+    (tmp_path / "names.csv").write_bytes(text.encode())
+    assert read_names(tmp_path / "names.csv", CLUSTERS) == {
+        "0": "T\N{GREEK SMALL LETTER GAMMA}",
+        "2": None,
+        "4.0": "=B",
+        "4.1": "DC, type 1",
+    }
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("0,naïve".encode("cp1252"), "CSV UTF-8"),
+        (b"7,T", "cluster '7'"),
+        (b"4.1,T\n4.1,B", "twice"),
+        (b"0,DC, type 1", "more than two columns"),
+        (b"T\nB", "two columns"),
+        (b"cluster,name\n0,", "no cluster a name"),
+    ],
+)
+def test_an_ambiguous_table_is_refused(tmp_path, content, message):
+    (tmp_path / "names.csv").write_bytes(content)
+    with pytest.raises(ValueError, match=message):
+        read_names(tmp_path / "names.csv", CLUSTERS)
+
+
+def test_annotate(here):
+    (here / "names.csv").write_text("0,=T\n1,drop\n")
+    assert main(["run", "in.h5mu", "-o", "fit.h5mu"]) == 0
+    command = ["annotate", "fit.h5mu", "names.csv", "-o", "out.h5mu", "--key-added", "named"]
+    assert main([*command, "--csv", "names.csv", "--force"]) == 1
+    assert main([*command, "--csv", "out.csv"]) == 0
+    assert list(mudata.read_h5mu("out.h5mu")["adt"].obs["named"].cat.categories) == ["=T", "2", "3", "unassigned"]
+    assert "'=T" in set(pd.read_csv("out.csv")["named"])
 
 
 def test_ingest(here):

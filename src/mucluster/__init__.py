@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from . import datasets, metrics, pl, tl
+    from . import datasets, metrics, pl, pp, tl
 
-__all__ = ["datasets", "metrics", "pl", "tl"]
+__all__ = ["datasets", "metrics", "pl", "pp", "tl"]
 
 
 def __getattr__(name: str) -> object:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import scanpy as sc
+import torch
 from anndata import AnnData
 from mudata import MuData
 from scipy import sparse
@@ -37,6 +38,7 @@ def by_totalvi(mdata, is_hidden, seed):
     import scvi
 
     scvi.settings.seed = seed
+    torch.set_flush_denormal(True)  # Otherwise its later epochs take five times as long.
     adata = mdata["rna"].copy()
     counts = sparse.csr_matrix(mdata["adt"].X).toarray() * ~is_hidden[:, None]
     adata.obsm["proteins"] = pd.DataFrame(counts, adata.obs_names, mdata["adt"].var_names)

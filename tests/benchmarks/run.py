@@ -9,6 +9,7 @@ batches DATA     the batch correction beside harmonypy
 graphs DATA      accuracy with scanpy's graph, or muon's WNN, as neighbors_key
 prediction DATA  hidden proteins, beside ridge regression and neighbours, and with `--methods totalvi` totalVI
 guidance DATA    a tenth of the cells labelled, beside a nearest-neighbour classifier
+doublets DATA    doublets made of real cells, beside Scrublet
 programmes       planted programmes, beside NMF and MOFA+
 atlas            120 simulated types
 nulls DATA       false splits of one population
@@ -39,6 +40,7 @@ def main():
         "learning",
         "graphs",
         "prediction",
+        "doublets",
         "guidance",
         "papers",
         "programmes",
@@ -57,9 +59,9 @@ def main():
     parser.add_argument("--told-k", action="store_true", help="give mucluster the true number of types")
     parser.add_argument("--device", default="cpu")
     arguments = parser.parse_args()
-    from benchmarks import accuracy, guidance, hierarchy, papers, prediction, programmes, speed
+    from benchmarks import accuracy, doublets, guidance, hierarchy, papers, prediction, programmes, speed
 
-    modules = (accuracy, guidance, hierarchy, papers, prediction, programmes, speed)
+    modules = (accuracy, doublets, guidance, hierarchy, papers, prediction, programmes, speed)
     module = next(module for module in modules if hasattr(module, arguments.command))
     if arguments.folder is None and arguments.command not in {"atlas", "programmes", "scale", "width", "stream"}:
         parser.error(f"{arguments.command} needs a folder")

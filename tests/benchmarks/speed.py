@@ -124,11 +124,20 @@ def _paths(n, device, folder):
         mc.tl.scunc, mdata, preset="paper", key_added="paper", device=device, **few
     )[1]
     genes = mc.tl.top_features(mdata, key="plnmfg").query("modality == 'rna'")["feature"].unique()[:20]
+    lists = {f"name {i}": [gene] for i, gene in enumerate(genes)}
     calls = {
         "cut": lambda: mc.tl.cut(mdata, 20),
         "splits": lambda: mc.tl.splits(mdata),
         "impute, 20 genes": lambda: mc.tl.impute(mdata, genes),
         "markers": lambda: mc.tl.markers(mdata),
+        "quality": lambda: mc.tl.quality(mdata),
+        "annotate, from markers": lambda: mc.tl.annotate(mdata, lists, key_added="named"),
+        "subcluster": lambda: mc.tl.subcluster(mdata, 0, copy=True),
+        "predict": lambda: mc.tl.predict(mdata, "adt"),
+        "pp.normalize": lambda: mc.pp.normalize(mdata),
+        "pl.dotplot": lambda: _draw(mc.pl.dotplot, mdata),
+        "pl.composition": lambda: _draw(mc.pl.composition, mdata, "cell_type"),
+        "pl.factors": lambda: _draw(mc.pl.factors, mdata),
         "stability, 2 runs": lambda: mc.tl.stability(mdata, n_runs=2, device=device),
         "pl.merge_tree": lambda: _draw(mc.pl.merge_tree, mdata),
         "pl.dip": lambda: _draw(mc.pl.dip, mdata, 0, 1),
@@ -139,6 +148,9 @@ def _paths(n, device, folder):
         "pl.embedding, given coordinates": lambda: _draw(mc.pl.embedding, mdata, basis="scunc"),
         "mucluster run, with imports, reading and writing": lambda: _command(
             "run", folder / "in.h5mu", "-o", folder / "out.h5mu"
+        ),
+        "mucluster run --report": lambda: _command(
+            "run", folder / "in.h5mu", "-o", folder / "out.h5mu", "--report", folder / "report.html"
         ),
         "mucluster ingest": lambda: _command(
             "ingest", folder / "in.h5mu", "-r", folder / "out.h5mu", "-o", folder / "new.h5mu"

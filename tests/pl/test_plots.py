@@ -1,13 +1,18 @@
 import re
-from itertools import permutations
+from itertools import combinations, permutations
 
 import numpy as np
 import pandas as pd
 import pytest
+from anndata import AnnData
 from matplotlib import pyplot as plt
+from matplotlib.colors import rgb_to_hsv, to_rgba_array
+from matplotlib.text import Text
+from sklearn.metrics import silhouette_score
 from support import simulated
 
 import mucluster as mc
+from mucluster.pl._kinship import label_colors
 
 
 @pytest.fixture(scope="module")
@@ -100,9 +105,78 @@ def test_compare(fitted):
     assert np.diag(ax.images[0].get_array()).min() > 0.95
 
 
-@pytest.mark.parametrize("color", [None, "cell_type", "scunc_confidence"])
-def test_embedding(fitted, color):
-    ax = mc.pl.embedding(fitted, color, show=False)
-    assert len(ax.collections[1].get_offsets()) == 500
+def test_embedding_names_each_cluster_beside_its_cells(fitted):
+    ax = mc.pl.embedding(fitted, show=False)
+    assert len(ax.collections[0].get_offsets()) == 500
     points = pd.DataFrame(fitted.obsm["X_scunc_umap"])
     assert points.groupby(fitted.obs["scunc"].to_numpy()).var().sum(axis=1).max() < points.var().sum() / 5
+    for text in ax.texts:
+        assert fitted.obs["scunc"].iloc[(points - text.xy).abs().sum(axis=1).argmin()] == text.get_text()
+    assert len(ax.texts) == 4
+
+
+def test_embedding_draws_columns_features_and_factors(fitted):
+    gene = fitted["rna"].var_names[3]
+    panels = mc.pl.embedding(fitted, ["cell_type", "scunc_confidence", gene, r"adt:$\bad1$", "factor 2"], show=False)
+    assert [ax.get_title() for ax in panels][2:] == [f"{gene} (rna)", r"$\bad1$ (adt)", "factor 2"]
+    normalised = mc.pp.normalize(fitted, copy=True)["rna"].layers["normalized"][:, 3].toarray()[:, 0]
+    for ax, values in ((panels[2], normalised), (panels[4], fitted.obsm["X_plnmfg"][:, 2])):
+        np.testing.assert_allclose(np.sort(ax.collections[0].get_array()), np.sort(values), atol=1e-5)
+    with pytest.raises(KeyError, match="no column of obs, and no feature"):
+        mc.pl.embedding(fitted, "nothing")
+
+
+def test_a_large_umap_places_the_other_cells_in_their_cluster(fitted, monkeypatch):
+    monkeypatch.setattr("mucluster._io._umap._MOST_CELLS", 250)
+    mdata = fitted.copy()
+    mdata.obsm.pop("X_scunc_umap", None)
+    mc.pl.embedding(mdata, show=False)
+    assert silhouette_score(mdata.obsm["X_scunc_umap"], mdata.obs["scunc"]) > 0.7
+
+
+def test_many_labels_do_not_overlap_and_lineages_share_hues():
+    rng = np.random.default_rng(0)
+    types = np.arange(3000) % 60
+    points = 8 * rng.normal(size=(6, 2))[types // 10] + rng.normal(size=(60, 2))[types] + rng.normal(0, 0.2, (3000, 2))
+    obs = pd.DataFrame({"scunc": types, "scunc_coarse": types // 10}).astype(str).astype("category")
+    record = {"format_version": 2, "method": "ingest", "modalities": {}, "params": {}}
+    adata = AnnData(obs=obs.rename(index=str), obsm={"X_scunc": points}, uns={"scunc": record})
+    ax = mc.pl.embedding(adata, basis="scunc", show=False)
+    ax.figure.canvas.draw()
+    boxes = [Text.get_window_extent(text).padded(-2) for text in ax.texts]
+    assert sum(a.overlaps(b) for a, b in combinations(boxes, 2)) <= 2
+    colors = label_colors(adata, "scunc", adata.obs["scunc"])
+    hues, saturations, _ = rgb_to_hsv(to_rgba_array([colors[str(i)] for i in range(60)])[:, :3]).T
+    assert len(set(colors.values())) == 60
+    assert saturations.min() > 0.5
+    assert np.abs(np.exp(2j * np.pi * hues).reshape(6, 10).mean(1)).min() > 0.95
+
+
+def test_dotplot_shows_each_modalitys_share_of_positive_cells(fitted):
+    ax = mc.pl.dotplot(fitted, show=False)
+    assert {r"$\ba", fitted["rna"].var_names[0][:4]} == {label.get_text()[:4] for label in ax.get_xticklabels()}
+    gene = fitted["rna"].var_names[0]
+    ax = mc.pl.dotplot(fitted, {"mine": [gene, "absent"]}, groupby="cell_type", show=False)
+    shares = (fitted["rna"][:, gene].to_df()[gene] > 0).groupby(fitted.obs["cell_type"], observed=True).mean()
+    rows = [label.get_text() for label in ax.get_yticklabels()]
+    assert np.corrcoef(ax.collections[0].get_sizes(), shares[rows])[0, 1] > 0.999
+
+
+def test_composition_draws_its_table(fitted):
+    table = mc.tl.composition(fitted, "cell_type")
+    assert table.to_numpy().tolist() == pd.crosstab(fitted.obs["cell_type"], fitted.obs["scunc"]).to_numpy().tolist()
+    ax = mc.pl.composition(fitted, "cell_type", show=False)
+    for text, bars in zip(ax.get_legend().get_texts(), ax.containers, strict=True):
+        np.testing.assert_allclose([bar.get_height() for bar in bars], table[text.get_text()] / table.sum(axis=1))
+    with pytest.raises(ValueError, match="sample_key"):
+        mc.pl.composition(fitted)
+
+
+def test_factors_and_the_tree_take_the_users_names(fitted):
+    mdata = mc.tl.annotate(fitted, {"0": "T", "1": None}, key_added="named", copy=True)
+    ax = mc.pl.factors(mdata, groupby="named", show=False)
+    assert {label.get_text() for label in ax.get_xticklabels()} == {"T", "2", "3"}
+    np.testing.assert_allclose(ax.images[0].get_array().max(1), 1)
+    for plot in (mc.pl.merge_tree, mc.pl.modality_weights):
+        assert "T" in {label.get_text().split()[0] for label in plot(mdata, key="named", show=False).get_yticklabels()}
+    assert mc.pl.dip(mdata, "T", 2, groupby="named", show=False).get_legend().get_texts()[0].get_text() == "T"

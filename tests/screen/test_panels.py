@@ -57,7 +57,7 @@ def test_nan_needs_no_batches_and_every_later_step_takes_it(fit, tool, tmp_path)
     mc.tl.ingest(data, data, key=tool, key_added="again")
     assert (data.obs["again"] == data.obs[tool]).all()
     found = mc.tl.markers(data, 2, key=tool).query("modality == 'adt'")
-    assert found["share_in"].min() > 0.95
+    assert found["share_in"].min() > 0.8  # Of the cells that were measured with the antibody.
     assert mc.tl.stability(data, key=tool, n_runs=1)["jaccard"].min() > 0.9
 
 

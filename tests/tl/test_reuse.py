@@ -1,9 +1,8 @@
-"""ingest, markers and stability."""
+"""ingest and stability."""
 
 import numpy as np
 import pandas as pd
 import pytest
-import scanpy as sc
 from benchmarks import cases
 from scipy import sparse
 from sklearn.metrics import roc_auc_score
@@ -123,31 +122,30 @@ def test_real_halves(fit, tool, real):
     assert roc_auc_score(query.obs["cell_type"] == "NK cells", -query.obs[f"{tool}_confidence"]) >= 0.9
 
 
-@pytest.mark.parametrize("method", ["t-test", "wilcoxon"])
-def test_markers_equal_scanpys_on_normalised_values(mdata, method):
-    rna = mdata["rna"].copy()
-    rna.obs["cell_type"] = mdata.obs["cell_type"]
-    sc.pp.normalize_total(rna)
-    sc.pp.log1p(rna)
-    sc.tl.rank_genes_groups(rna, "cell_type", method=method)
-    expected = sc.get.rank_genes_groups_df(rna, "type2").head(5)
-    mdata["rna"].layers["logs"], mdata["rna"].X = log_normalised(mdata["rna"].X), scaled(rna.X)
-    table = mc.tl.markers(mdata, 5, key="cell_type", method=method)
-    ours = table.query("cluster == 'type2' and modality == 'rna'")
-    assert list(ours["feature"]) == list(expected["names"])
-    np.testing.assert_allclose(ours[["score", "log2_fold_change"]], expected[["scores", "logfoldchanges"]], rtol=1e-3)
+def test_a_query_lands_on_the_references_umap_and_strangers_stay_unlabelled():
+    mdata = simulated(1500, n_types=5)
+    truth = mdata.obs["cell_type"]
+    is_reference = np.arange(1500) % 2 == 0
+    reference = mdata[is_reference & (truth != "type2").to_numpy()].copy()
+    mc.tl.scunc(reference)
+    codes = reference.obs["cell_type"].cat.codes.to_numpy()
+    reference.obsm["X_umap"] = 10.0 * codes[:, None] + np.random.default_rng(0).random((len(codes), 2))
+    reference.obs["coin"] = np.random.default_rng(0).choice(["heads", "tails"], len(codes))
+    mc.tl.annotate(reference, {"0": "first", "1": None}, key_added="named")
+    query = mdata[~is_reference].copy()
+    mc.tl.ingest(query, reference, obs=["cell_type", "coin", "named"], min_confidence=0.5)
 
-
-def test_markers_cover_every_cluster_and_modality(fit):
-    mdata = simulated(modalities=("rna", "atac", "adt"), missing={"atac": 0.2})
-    fit(mdata)
-    before, table = snapshot(mdata), mc.tl.markers(mdata, 2)
-    assert len(table.groupby(["cluster", "modality"], observed=True)) == 12
-    assert (table["share_in"] >= table["share_out"]).all()
-    assert snapshot(mdata) == before
-    fit(mdata, n_clusters=1)
-    with pytest.raises(ValueError, match="two clusters"):
-        mc.tl.markers(mdata)
+    is_stranger = query.obs["cell_type"] == "type2"
+    known = query.obs[~is_stranger].dropna(subset="scunc")
+    assert query.obs.loc[is_stranger, ["scunc", "scunc_coarse", "scunc_cell_type"]].isna().mean().min() > 0.9
+    assert len(known) > 0.95 * (~is_stranger).sum()
+    assert known["scunc_cell_type_confidence"].median() > 0.9 > 0.7 > known["scunc_coin_confidence"].median()
+    assert known.groupby("scunc", observed=True)["scunc_named"].count().tolist()[:2] == [
+        (known["scunc"] == "0").sum(),
+        0,
+    ]
+    places = pd.Series(query.obsm["X_scunc_umap"][:, 0] // 10, query.obs_names)[known.index]
+    assert (places == reference.obs["cell_type"].cat.categories.get_indexer(known["cell_type"])).all()
 
 
 def test_stability_tells_real_clusters_from_forced_ones(fit, tool, mdata):

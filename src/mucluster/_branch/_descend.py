@@ -17,7 +17,7 @@ from .._space._encoding import Encoding
 from .._space._normalise import Normaliser, normalise_block
 from .._space._panels import Panels
 from .._space._views import MIN_CELLS
-from ._divider import Divider, Term, branches_of_groups
+from ._divider import Divider, Subdivision, Term, branches_of_groups
 from ._values import log_depths
 
 _ALIGNING_STEPS = 5  # A batch's shift decides its cells' sides, and those its shift. Few change sides after the first.
@@ -67,6 +67,15 @@ def descend(
         steps[divider.group] += 1
         steps.append(steps[divider.group])
     return Descent(groups, probability, shares, turns[:, : max(steps)])
+
+
+def subdivide(
+    subdivision: Subdivision, cells: JointCells, leaves: np.ndarray, *, align: bool | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Tell which cells go to the new leaf, and the probability that each is on the right side."""
+    is_other = ~np.isin(leaves, subdivision.leaves)
+    descent = descend([subdivision.divider], cells, is_other.astype(np.int64), 2, align=align)
+    return descent.groups == 2, descent.probability
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,9 @@ import numpy as np
 
 from .._cluster._split import Evidence
 from .._cluster._tests import SplitTest
+from .._cluster._tree import split_until
 from .._cluster._valley import valley
-from .._math._backend import Backend
+from .._math._backend import Backend, host
 from .._math._modes import n_threads
 from .._math._sample import sample_by_group
 from .._space._cells import JointCells
@@ -84,7 +85,7 @@ def divide(
     The branches are the first groups. Each split makes the next one, and comes after the split that made its own.
     """
     sample = _draw(cells, branches, backend)
-    values = {m: Values.read(cells, m, sample) for m in range(len(cells.modalities)) if can_split(cells, m)}
+    values = _read(cells, sample)
     generators = [backend.fork().rng for _ in range(n_branches)]
 
     def search(branch: int) -> _Found | None:
@@ -101,6 +102,21 @@ def divide(
             waiting += zip((group, n_branches + len(divisions)), found.below, strict=True)
             divisions.append(Division(Divider(group, found.split.prior, found.split.terms), found.split.test))
     return divisions
+
+
+def divide_once(cells: JointCells, is_member: np.ndarray, backend: Backend) -> Division | None:
+    """Split some cells at a valley, however faint, or else across their longest axis. None if no line parts them."""
+    sample = _draw(cells, np.where(is_member, 0, -1), backend)
+    if len(sample) < 2 * FEWEST_CELLS:
+        return None
+    searcher = _Searcher(_read(cells, sample), len(cells.modalities), cells.views.batch_names, math.inf, backend.rng)
+    halves = split_until(host(cells.joint)[sample], np.zeros(len(sample), np.int64), 2) > 0
+    split = searcher.split(np.arange(len(sample)), otherwise=halves)
+    return None if split is None else Division(Divider(0, split.prior, split.terms), split.test)
+
+
+def _read(cells: JointCells, sample: np.ndarray) -> dict[int, Values]:
+    return {m: Values.read(cells, m, sample) for m in range(len(cells.modalities)) if can_split(cells, m)}
 
 
 def _draw(cells: JointCells, branches: np.ndarray, backend: Backend) -> np.ndarray:
@@ -122,13 +138,13 @@ class _Searcher:
 
     def search(self, rows: np.ndarray) -> _Found | None:
         """Split some rows of the sample, and each side in turn."""
-        split = self._split(rows) if len(rows) >= 2 * FEWEST_CELLS else None
+        split = self.split(rows) if len(rows) >= 2 * FEWEST_CELLS else None
         if split is None:
             return None
         return _Found(split, (self.search(rows[~split.sides]), self.search(rows[split.sides])))
 
-    def _split(self, rows: np.ndarray) -> _Split | None:
-        """Follow the best proposals of all modalities, until one holds."""
+    def split(self, rows: np.ndarray, otherwise: np.ndarray | None = None) -> _Split | None:
+        """Follow the best proposals of all modalities, until one holds. If none does, part the sides in `otherwise`."""
         chosen = {m: Local.of(values.keep_rows(rows), self.rng) for m, values in self.values.items()}
         modalities = {m: local for m, local in chosen.items() if local is not None}
         proposals = [(proposal, local.rows) for local in modalities.values() for proposal in propose(local.scores)]
@@ -147,15 +163,22 @@ class _Searcher:
             split = None if cut is None else self._test(cut, tested, _CUTS * len(proposals))
             if split is not None:
                 return split
-        return None
+        if otherwise is None:
+            return None
+        lines, log_odds = _fit_lines(modalities, otherwise, folds)
+        tested = np.flatnonzero(log_odds)
+        cut = _Cut(lines, otherwise, log_odds, 0)
+        if min(cut.sides[tested].sum(), (~cut.sides[tested]).sum()) < FEWEST_CELLS:
+            return None
+        return self._test(cut, tested, _CUTS * len(proposals) + 1, must_hold=False)
 
-    def _test(self, cut: _Cut, tested: np.ndarray, n_tried: int) -> _Split | None:
+    def _test(self, cut: _Cut, tested: np.ndarray, n_tried: int, *, must_hold: bool = True) -> _Split | None:
         """Test the cells that proposed a cut. Return the split if it holds, and one rule can make it."""
         is_leaving = cut.sides[tested]
         left = cut.log_odds[tested[~is_leaving]]
         right = cut.log_odds[tested[is_leaving]]
         evidence = Evidence.measure(left, right, n_tried=n_tried)
-        if evidence.kind != "valley" or evidence.score >= self.threshold:
+        if must_hold and (evidence.kind != "valley" or evidence.score >= self.threshold):
             return None
         shares = np.zeros(self.n_modalities)
         shares[list(cut.lines)] = [line.gap for line in cut.lines.values()]
@@ -164,7 +187,7 @@ class _Searcher:
         terms, sides = self._rule(cut, prior, shares)
         # Outliers can each lie apart on the lines of the others, without any one line that parts them all.
         is_kept = sides[tested] == is_leaving
-        if min(is_kept[is_leaving].mean(), is_kept[~is_leaving].mean()) < _KEPT:
+        if must_hold and min(is_kept[is_leaving].mean(), is_kept[~is_leaving].mean()) < _KEPT:
             return None
         return _Split(prior, terms, SplitTest.of_places(left, right, evidence, evidence.score, shares), sides)
 
@@ -182,11 +205,7 @@ class _Searcher:
 def _follow(modalities: Mapping[int, Local], sides: np.ndarray, tested: np.ndarray, folds: np.ndarray) -> _Cut | None:
     """Find the line between two sides and cut it at its valley, in turn. None if a side all but empties."""
     for _ in range(_ROUNDS):
-        found = {m: Line.fit(local, sides[local.rows], folds[local.rows]) for m, local in modalities.items()}
-        lines = {m: line for m, line in found.items() if line is not None}
-        log_odds = np.zeros(len(sides))
-        for line in lines.values():
-            log_odds[line.local.rows] += line.log_odds
+        lines, log_odds = _fit_lines(modalities, sides, folds)
         places = log_odds[tested]
         cut = _Cut(lines, sides, log_odds, valley(places[~sides[tested]], places[sides[tested]]).place)
         sides = cut.sides
@@ -194,3 +213,15 @@ def _follow(modalities: Mapping[int, Local], sides: np.ndarray, tested: np.ndarr
         if min(n_leaving, len(tested) - n_leaving) < FEWEST_CELLS:
             return None
     return cut
+
+
+def _fit_lines(
+    modalities: Mapping[int, Local], sides: np.ndarray, folds: np.ndarray
+) -> tuple[dict[int, Line], np.ndarray]:
+    """Return the line of each modality that tells the sides apart, and each cell's log odds by all of them."""
+    found = {m: Line.fit(local, sides[local.rows], folds[local.rows]) for m, local in modalities.items()}
+    lines = {m: line for m, line in found.items() if line is not None}
+    log_odds = np.zeros(len(sides))
+    for line in lines.values():
+        log_odds[line.local.rows] += line.log_odds
+    return lines, log_odds

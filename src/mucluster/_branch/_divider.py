@@ -43,6 +43,14 @@ class Divider:
     """By the position of their modality."""
 
 
+@dataclass(frozen=True)
+class Subdivision:
+    """A split that the user asked for. The cells of some leaves whose log odds are positive form a new leaf."""
+
+    leaves: np.ndarray
+    divider: Divider
+
+
 def branches_of_groups(dividers: Sequence[Divider], n_branches: int) -> np.ndarray:
     """Return the branch of each group. The branches are the first groups, and each divider makes the next."""
     branches = list(range(n_branches))

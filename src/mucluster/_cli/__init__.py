@@ -19,23 +19,26 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
     run = commands.add_parser("run", help="cluster a file", description="Cluster a file, and write it with the result.")
     ingest = commands.add_parser("ingest", help="label a file from a clustered reference")
+    annotate = commands.add_parser("annotate", help="name the clusters of a file from a table")
     demo = commands.add_parser("demo", help="cluster simulated cells, offline")
     demo.add_argument("--cells", type=int, default=3000, help="the number of cells (default: 3000)")
 
-    for command in (run, ingest):
+    for command in (run, ingest, annotate):
         add = command.add_argument
         add("input", type=Path, help=_INPUT)
         add("-o", "--output", type=Path, required=True, metavar="OUT.h5mu", help="the input with the result added")
         add("--csv", type=Path, metavar="FILE", help="also write each cell's labels to this file")
         add("-f", "--force", action="store_true", help="overwrite files that exist")
         add("--overwrite", action="store_true", help="replace the input's own columns and slots of the result's names")
+        add("--stream", action="store_true", help="read an .h5mu in blocks, without loading its matrices")
+        add("-q", "--quiet", action="store_true", help="print errors only")
+    for command in (run, ingest):
+        add = command.add_argument
         add("--layer", help=f"the layer to read: {_BY_MODALITY}")
         add("--keep-empty", action="store_true", help="label the barcodes that look like empty droplets too")
         add("--batch-key", metavar="COLUMN", help="an obs column whose effect is to be removed")
         add("--key-added", metavar="KEY", help="the name of the result (default: the tool's)")
-        add("--stream", action="store_true", help="read an .h5mu in blocks, without loading its matrices")
         add("--scheduler", metavar="ADDRESS", help="stream on the workers of this Dask scheduler")
-        add("-q", "--quiet", action="store_true", help="print errors only")
     for command in (run, ingest, demo):
         command.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: auto)")
         command.add_argument("--rng", "--seed", type=int, default=0, metavar="SEED", help="(default: 0)")
@@ -56,6 +59,13 @@ def _parser() -> argparse.ArgumentParser:
     add("-r", "--reference", type=Path, required=True, help="a clustered .h5mu or .h5ad file")
     add("--key", help="the reference's result to map to (default: its only one, or scunc)")
     add("--obs", metavar="COLUMNS", help="columns of the reference to carry over, separated by commas")
+    add("--min-confidence", type=float, default=0.0, metavar="P", help="leave less sure cells unassigned (default: 0)")
+
+    add = annotate.add_argument
+    add("names", type=Path, help="a CSV file of two columns: a cluster, and its name or the word drop")
+    add("--key", help="the result or the column to name (default: the only result, or scunc)")
+    add("--key-added", metavar="COLUMN", default="cell_type", help="the new column (default: cell_type)")
+    annotate.set_defaults(scheduler=None)
     return parser
 
 

@@ -80,6 +80,7 @@ def ingest(arguments: Namespace) -> None:
                 key=key,
                 obs=list(_pairs(arguments.obs) or ()),
                 layer=_name_or_pairs(arguments.layer),
+                min_confidence=arguments.min_confidence,
                 keep_empty=arguments.keep_empty,
                 batch_key=arguments.batch_key,
                 device=arguments.device,
@@ -89,6 +90,23 @@ def ingest(arguments: Namespace) -> None:
             )
         del reference
         write_outputs(query, [arguments.key_added or key], arguments)
+
+
+def annotate(arguments: Namespace) -> None:
+    """Name the clusters of a file."""
+    check_outputs(arguments)
+    from .._io._handler import DataHandler
+    from .._io._labelled import read_labels
+    from .._io._names_table import read_names
+    from .._io._stored import default_key
+
+    with _speaking(arguments):
+        with _opened(arguments) as mdata:
+            key = arguments.key or default_key(mdata)
+            clusters = read_labels(DataHandler(mdata), key, "key").cat.categories.astype(str)
+            names = read_names(arguments.names, list(clusters))
+            mc.tl.annotate(mdata, names, key=key, key_added=arguments.key_added, overwrite=arguments.overwrite)
+        write_outputs(mdata, [arguments.key_added], arguments)
 
 
 @contextmanager

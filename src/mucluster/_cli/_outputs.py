@@ -29,7 +29,7 @@ def check_outputs(arguments: Namespace) -> None:
     paths = _targets(arguments)
     if arguments.output.suffix != ".h5mu":
         raise ValueError(f"The output must be named *.h5mu, not {arguments.output}.")
-    taken = {path.resolve() for path in _paths(arguments, "input", "reference", "output").values()}
+    taken = {path.resolve() for path in _paths(arguments, "input", "reference", "names", "output").values()}
     extras = [path.resolve() for path in _paths(arguments, "csv", "report").values()]
     if len(set(extras) - taken) < len(extras):
         raise ValueError("--csv and --report each need a file of their own, which is not an input or the output.")
@@ -54,7 +54,8 @@ def write_outputs(mdata: MuData, keys: list[str], arguments: Namespace) -> None:
         if "report" in drafts:
             from ._report import render
 
-            drafts["report"].write_text(render(mdata, keys, arguments.input.name), encoding="utf-8")
+            page = render(mdata, keys, arguments.input.name, overwrite=arguments.overwrite)
+            drafts["report"].write_text(page, encoding="utf-8")
         try:
             write_h5mu(mdata, keys, drafts["output"])
         except (OSError, RuntimeError) as error:

@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from .._branch._descend import Descent, descend
+from .._branch._descend import Descent, descend, subdivide
 from .._branch._divide import divide
-from .._branch._divider import Divider, branches_of_groups
+from .._branch._divider import Divider, Subdivision, branches_of_groups
 from .._math._backend import Backend, host
 from .._math._kmeans import closest, group_means
 from .._space._cells import JointCells
@@ -72,6 +72,8 @@ class Hierarchy:
     """Points that are held in a leaf which the classifier would all but empty. Usually there are none."""
     exemplar_leaves: np.ndarray
     tests: Sequence[NodeTest]
+    subdivisions: Sequence[Subdivision] = ()
+    """Each adds a leaf to the tree, after those that have a group and a centre."""
 
     @classmethod
     def fit(
@@ -126,7 +128,7 @@ class Hierarchy:
             tests=tests,
         )
         hierarchy = hierarchy._with_exemplars(search.points, groups, search.leaves, backend)
-        return hierarchy, hierarchy._placement(cells, embedding, sorting, descent, backend)
+        return hierarchy, hierarchy._placement(cells, embedding, sorting, descent, None, backend)
 
     @property
     def n_clusters(self) -> int:
@@ -140,7 +142,7 @@ class Hierarchy:
 
     @property
     def leaf_branches(self) -> np.ndarray:
-        """Each leaf's branch."""
+        """The branch of each leaf that has a group."""
         return branches_of_groups(self.dividers, self.classifier.n_clusters)[self.leaf_groups]
 
     def place(self, cells: JointCells, embedder: Embedder, backend: Backend, *, align: bool | None = None) -> Placement:
@@ -148,12 +150,23 @@ class Hierarchy:
         embedding = embedder.transform(cells, backend)
         sorting = sort_cells(self.classifier, cells, embedding, embedder, backend)
         descent = descend(self.dividers, cells, sorting.branches, self.classifier.n_clusters, align=align)
-        return self._placement(cells, embedding, sorting, descent, backend)
+        return self._placement(cells, embedding, sorting, descent, align, backend)
 
     def _placement(
-        self, cells: JointCells, embedding: torch.Tensor, sorting: Sorting, descent: Descent, backend: Backend
+        self,
+        cells: JointCells,
+        embedding: torch.Tensor,
+        sorting: Sorting,
+        descent: Descent,
+        align: bool | None,
+        backend: Backend,
     ) -> Placement:
         leaves = self._find_leaves(sorting.points, descent.groups, backend)
+        probability = sorting.probability * descent.probability * self._within_group(sorting.points, leaves, backend)
+        for new_leaf, subdivision in enumerate(self.subdivisions, len(self.leaf_groups)):
+            is_leaving, certainty = subdivide(subdivision, cells, leaves, align=align)
+            leaves[is_leaving] = new_leaf
+            probability *= certainty
         return Placement(
             cells=cells,
             embedding=embedding,
@@ -161,12 +174,12 @@ class Hierarchy:
             descent=descent,
             leaves=leaves,
             clusters=self.leaf_clusters[leaves],
-            probability=sorting.probability * descent.probability * self._within_group(sorting.points, leaves, backend),
+            probability=probability,
         )
 
     def _within_group(self, points: torch.Tensor, leaves: np.ndarray, backend: Backend) -> np.ndarray:
         """Return the probability of each point's type among those of its group. Most groups are one type."""
-        types = self.leaf_clusters
+        types = self.leaf_clusters[: len(self.leaf_groups)]
         probability = np.ones(len(points), np.float32)
         for group, branch in dict(zip(self.leaf_groups, self.leaf_branches, strict=True)).items():
             is_option = self.leaf_groups == group

@@ -31,7 +31,8 @@ def choose(handler: DataHandler, selection: Selection) -> tuple[list[Modality], 
     if isinstance(selection.use_rep, str) and not handler.tables:
         names = names[:1]  # One embedding of one AnnData stands for all its feature types.
     modalities = [read_modality(handler, name, kinds[name], places.get(name), masks.get(name)) for name in names]
-    modalities = [_without_controls(modality) for modality in modalities]
+    if not selection.with_controls:
+        modalities = [_without_controls(modality) for modality in modalities]
     if selection.modalities is None:
         left_out |= _find_copies(handler, modalities, places)
     left_out |= {name: "given a weight of 0" for name, weight in weights.items() if weight == 0}

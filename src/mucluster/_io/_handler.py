@@ -118,6 +118,14 @@ class DataHandler:
         matrix = Matrix.wrap(owner.layers[key] if slot == "layers" else owner.X)
         return matrix.keep_columns(columns), owner.var_names[columns], columns
 
+    def has_column(self, key: str) -> bool:
+        """Tell whether :meth:`obs_column` finds a column."""
+        obs = self.data.obs
+        tables = self.tables.items()
+        return key in obs or any(
+            key.removeprefix(f"{name}:") in own.obs or f"{name}:{key}" in obs for name, own in tables
+        )
+
     def obs_column(self, key: str, argument: str) -> pd.Series:
         """Return a column for all cells: from the global obs, with its gaps filled from the modalities' own."""
         obs = self.data.obs

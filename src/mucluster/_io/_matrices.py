@@ -19,6 +19,7 @@ from ._handler import DataHandler
 from ._kinds import detect_kind
 from ._likeness import likeness
 from ._raw import var_positions
+from ._schema import is_note
 from ._selection import Mask
 
 PROBE_ROWS = 400
@@ -62,7 +63,7 @@ def read_modality(
     handler: DataHandler, name: str, kind: Kind | None = None, place: str | None = None, mask: Mask | None = None
 ) -> Modality:
     """Describe a modality. What is not given is detected. Its rows are not yet paired with cells."""
-    best = _best_candidate(handler, name, [place] if place else handler.places(name))
+    best = _best_candidate(handler, name, [place] if place else _observed_places(handler, name))
     is_embedding = best.place.startswith("obsm") and not handler.is_in_obsm(name)
     if is_embedding:
         kind = "generic"
@@ -83,6 +84,13 @@ def read_modality(
         mask=None if mask is None or is_embedding else _feature_mask(handler, name, mask, best),
     )
     return modality.without(best.all_nan, "all NaN")
+
+
+def _observed_places(handler: DataHandler, name: str) -> list[str]:
+    """List a modality's matrices without the layers that mucluster made from them, unless no other is left."""
+    places = handler.places(name)
+    notes = handler.adata(name).uns
+    return [place for place in places if not is_note(notes.get(place.removeprefix("layers/")))] or places
 
 
 def _best_candidate(handler: DataHandler, name: str, places: list[str]) -> _Candidate:

@@ -114,10 +114,12 @@ def _hierarchy(record: Group, names: np.ndarray) -> dict[str, object]:
     tests |= {"shares": np.zeros((0, len(names))), "counts": np.zeros((0, 2, N_BINS))}
     terms = dict.fromkeys(("dividers", "n_features", "features", "weights", "means", "gaps"), nothing)
     terms |= {"depth_slopes": nothing, "offsets": nothing, "batch_offsets": np.zeros((0, 0))}
+    no_dividers = {"groups": nothing, "priors": nothing, "terms": dict.fromkeys(names, terms)}
     return {
         "classifier": {**classifier.fields, "temperature": USUAL_TEMPERATURE},
         "cuts": dict.fromkeys(("coarse", "types", "fine"), n_clusters),
-        "dividers": {"groups": nothing, "priors": nothing, "terms": dict.fromkeys(names, terms)},
+        "dividers": no_dividers,
+        "subdivisions": {"dividers": no_dividers, "leaves": np.zeros((0, tree.n_leaves), bool)},
         "leaf_groups": tree.cut(n_clusters),
         "leaf_centres": centres,
         "exemplars": centres[:0],

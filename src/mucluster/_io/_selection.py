@@ -33,6 +33,8 @@ class Selection:
     weights: Mapping[str, float] | None = None
     neighbors_key: str | None = None
     pseudo_labels: str | None = None
+    with_controls: bool = False
+    """Whether isotype controls, spike-ins and the like are read too."""
 
     def kinds(self, handler: DataHandler) -> tuple[dict[str, Kind | None], dict[str, str]]:
         """Return the modalities to use, with any kind that was given, and the reason for each that is left out."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Iterator, MutableMapping, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
@@ -10,6 +10,7 @@ import pandas as pd
 
 from ._handler import Data, DataHandler
 from ._result import Method
+from ._schema import is_note
 from ._stored import is_record
 
 LEVELS = ("coarse", "fine")
@@ -61,7 +62,8 @@ def result_slots(handler: DataHandler, key: str, suffixes: Sequence[str]) -> lis
     for suffix in suffixes:
         slots += _column_slots(handler, f"{key}_{suffix}")
     slots += [Slot(data, "", "uns", f"{key}_muon")]
-    slots += [Slot(data, "", "obsm", name) for name in (f"X_{key}", f"X_{key}_umap")]
+    slots += [Slot(owner, prefix, "obsm", f"X_{key}") for prefix, owner in _owners(handler)]
+    slots += [Slot(data, "", "obsm", f"X_{key}_umap")]
     slots += [Slot(data, "", "obsp", name) for name in (f"{key}_connectivities", f"{key}_distances")]
     return slots + [Slot(owner, prefix, "varm", f"{key}_loadings") for prefix, owner in _owners(handler)]
 
@@ -76,10 +78,7 @@ def earlier_slots(handler: DataHandler, key: str) -> list[Slot]:
     """List the slots that an earlier call with the same key wrote."""
     record = handler.data.uns.get(key)
     if is_record(record):
-        usual = ["confidence", *(f"weight_{name}" for name in handler.names)]
-        usual += LEVELS if record.get("format_version") != 1 else ()
-        suffixes = [suffix for suffix in record.get("columns", usual) if not _is_taken_over(handler, key, suffix)]
-        return result_slots(handler, key, suffixes)
+        return result_slots(handler, key, own_suffixes(handler, key))
     if is_note(record):
         return label_slots(handler, key)
     parent, _, suffix = key.rpartition("_")
@@ -89,19 +88,22 @@ def earlier_slots(handler: DataHandler, key: str) -> list[Slot]:
         columns = [name for _, owner in _owners(handler) for name in owner.obs if isinstance(name, str)]
         suffixes = [name.removeprefix(f"{key}_") for name in columns]
         own = [suffix for suffix in suffixes if suffix in {"confidence", *LEVELS} or suffix.startswith("weight_")]
-        loadings = [Slot(owner, prefix, "varm", f"{key}_loadings") for prefix, owner in _owners(handler)]
-        return [slot for slot in result_slots(handler, key, own) if slot.attribute == "obs"] + loadings
+        slots = result_slots(handler, key, own)
+        return [slot for slot in slots if slot.attribute in {"obs", "varm"} or slot.name == f"X_{key}"]
     return []
+
+
+def own_suffixes(handler: DataHandler, key: str) -> list[str]:
+    """List the further columns that a fit or a mapping wrote, and that no other result has taken over."""
+    record = handler.data.uns[key]
+    usual = ["confidence", *(f"weight_{name}" for name in handler.names)]
+    usual += LEVELS if record.get("format_version") != 1 else ()
+    return [suffix for suffix in record.get("columns", usual) if not _is_taken_over(handler, key, suffix)]
 
 
 def free_levels(handler: DataHandler, key: str) -> list[str]:
     """List the levels that a result can write: those whose names no other result has been given."""
     return [level for level in LEVELS if not _is_taken_over(handler, key, level)]
-
-
-def is_note(value: object) -> bool:
-    """Tell whether an entry of uns marks labels or a layer as written by mucluster."""
-    return isinstance(value, Mapping) and "format_version" in value and value.get("method") in {"cut", "impute"}
 
 
 def check_writable(handler: DataHandler, key: object, *, copy: bool, argument: str = "key_added") -> None:

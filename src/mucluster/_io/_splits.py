@@ -42,14 +42,17 @@ def find_splits(stored: StoredResult) -> list[Split]:
         sides = tree.members[tree.children[step]]
         leaves = sides.any(0)
         level: Level = "coarse" if n_before < cuts.coarse else "types" if n_before < cuts.types else "fine"
-        is_in_branch = not np.ptp(branches[leaves]) and bool(np.ptp(hierarchy.leaf_groups[leaves]))
+        fitted = leaves[: len(branches)]
+        is_subdivision = not sides[1, : len(branches)].any()
+        is_in_branch = is_subdivision or (not np.ptp(branches[fitted]) and bool(np.ptp(hierarchy.leaf_groups[fitted])))
         splits.append(Split(step, level, sides, is_in_branch, find_test(hierarchy.tests, tree.members, *sides)))
     return splits
 
 
 def leaf_names(stored: StoredResult, leaves: np.ndarray, suffix: str = "") -> pd.Series:
-    """Return the label that each leaf's cells have in a column. It is missing if the cells or the column are."""
+    """Return the commonest label of each leaf's cells in a column. It is missing if the cells or the column are."""
     name = f"{stored.key}{suffix}"
     labels = stored.column(suffix) if name in stored.data.obs or not suffix else pd.Series(np.full(len(leaves), None))
-    by_leaf = pd.Series(labels.to_numpy(dtype=object)[leaves >= 0]).groupby(leaves[leaves >= 0]).first()
+    pairs = pd.DataFrame({"leaf": leaves, "label": labels.to_numpy(dtype=object)})[leaves >= 0]
+    by_leaf = pairs.value_counts().reset_index().drop_duplicates("leaf").set_index("leaf")["label"]
     return by_leaf.reindex(range(stored.result.model.hierarchy.tree.n_leaves))

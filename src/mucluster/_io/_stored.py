@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,12 +12,13 @@ import pandas as pd
 from .._checks import examples
 from .._plnmfg._embedder import Factors, PlnmfgEmbedder
 from .._screen._screening import as_measured
+from .._space._views import KINDS, Kind
 from ._group import Group, damaged
 from ._handler import Data, DataHandler, load_annotation
 from ._migrate import migrate
 from ._read import Reading, read_views
 from ._result import Method, Result, hash_names, hash_rows
-from ._schema import FORMAT_VERSION, read_result
+from ._schema import FORMAT_VERSION, is_note, read_result
 from ._selection import Selection
 
 
@@ -27,6 +29,8 @@ class StoredResult:
     data: Data
     key: str
     result: Result
+    groupby: str | None = None
+    """A column of the user's that stands in for the labels."""
 
     @classmethod
     def find(cls, data: Data, key: str | None, method: Method | None = None) -> StoredResult:
@@ -52,6 +56,18 @@ class StoredResult:
             raise ValueError(f"Result {key!r} was made by {made_by}, and this needs one from {method}.")
         return cls(data, key, read_result(migrate(record)))
 
+    @classmethod
+    def with_labels(
+        cls, data: Data, key: str | None, groupby: str | None, method: Method | None = None
+    ) -> StoredResult:
+        """Read a fit, to be shown with the labels in `groupby`. `key` may name labels that were made from a fit."""
+        load_annotation(data)
+        source = source_key(data, key or groupby or "")
+        if key is None:
+            is_usable = is_record(data.uns.get(source)) and method in {None, data.uns[source].get("method")}
+            return replace(cls.find(data, source if is_usable else None, method), groupby=groupby)
+        return replace(cls.find(data, source, method), groupby=groupby or (key if key != source else None))
+
     @property
     def factors(self) -> Factors:
         """The factorisation, of a result that was found as one by PLNMFG."""
@@ -61,6 +77,8 @@ class StoredResult:
 
     def column(self, suffix: str = "") -> pd.Series:
         """Return the labels, or the column whose name has the given suffix."""
+        if self.groupby is not None and not suffix:
+            return DataHandler(self.data).obs_column(self.groupby, "groupby")
         name = f"{self.key}{suffix}"
         if name not in self.data.obs:
             raise damaged(self.key, f"obs[{name!r}] is missing")
@@ -101,7 +119,7 @@ class StoredResult:
     def _labels_follow(self, leaves: np.ndarray) -> bool:
         """Tell whether each cluster's cells have one label, as they do if `leaves` belong to these cells."""
         clusters = self.result.model.hierarchy.leaf_clusters[leaves[leaves >= 0]]
-        labels = pd.Series(self.column().to_numpy()[leaves >= 0])
+        labels = pd.Series(replace(self, groupby=None).column().to_numpy()[leaves >= 0])
         return bool(labels.groupby(clusters).nunique().max() <= 1)
 
 
@@ -125,11 +143,44 @@ def default_key(data: Data, method: Method | None = None) -> str:
     return keys[0] if len(keys) == 1 else method or "scunc"
 
 
-def used_modalities(data: Data, key: str) -> list[str] | None:
-    """Return the modalities that a fit or a mapping used, or None if `key` names neither."""
+def source_key(data: Data, column: str) -> str:
+    """Return the key of the fit or mapping that a column of labels comes from, or else the column's own name."""
+    record = data.uns.get(column)
+    if is_note(record):
+        return str(record["params"]["key"])
+    parent, _, suffix = column.rpartition("_")
+    is_its_column = record is None and is_record(data.uns.get(parent)) and suffix in data.uns[parent].get("columns", ())
+    return parent if is_its_column else column
+
+
+def labels_column(data: Data, key: str | None, groupby: str | None) -> tuple[str, str]:
+    """Return the column of labels that is meant, and the argument that names it."""
+    if groupby is not None:
+        return groupby, "groupby"
+    return default_key(data) if key is None else key, "key"
+
+
+def result_key(data: Data, key: str | None, groupby: str | None) -> str:
+    """Return the result that such labels go with. A `groupby` of the user's own goes with the object's usual one."""
+    source = source_key(data, key or groupby or default_key(data))
+    is_users = key is None and not is_record(data.uns.get(source))
+    return default_key(data) if is_users and is_record(data.uns.get(default_key(data))) else source
+
+
+class UsedMatrix(NamedTuple):
+    """What a fit or a mapping read for a modality."""
+
+    kind: Kind
+    place: str
+
+
+def used_matrices(data: Data, key: str) -> dict[str, UsedMatrix]:
+    """Return that for each modality that was used. It is empty if `key` names neither."""
     if not is_record(data.uns.get(key)):
-        return None
-    return Group.of_result(key, data.uns[key]).group("modalities").names
+        return {}
+    modalities = Group.of_result(key, data.uns[key]).group("modalities")
+    used = {name: modalities.group(name) for name in modalities.names}
+    return {name: UsedMatrix(own.choice("kind", KINDS), own.text("matrix")) for name, own in used.items()}
 
 
 def used_batch_key(handler: DataHandler, key: str) -> str | None:

@@ -15,7 +15,7 @@ from .._plnmfg._embedder import Programmes
 from .._space._cells import JointCells
 from ._handler import Data, DataHandler
 from ._raw import var_positions
-from ._slots import earlier_slots, label_slots, result_slots
+from ._slots import earlier_slots, label_slots, own_suffixes, result_slots
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +32,7 @@ class Slots:
     columns: Mapping[str, np.ndarray | pd.Categorical] = field(default_factory=dict)
     """More obs columns, by the suffix that follows the key."""
     embedding: np.ndarray | None = None
+    umap: np.ndarray | None = None
     graph: Graph | None = None
     loadings: Mapping[str, np.ndarray] = field(default_factory=dict)
     """By modality, with a row for each feature of its AnnData."""
@@ -80,17 +81,21 @@ def write(handler: DataHandler, key: str, slots: Slots, *, copy: bool) -> Data |
     rows[slots.positions] = slots.rows
     labels = {key: slots.labels} | {f"{key}_{suffix}": values for suffix, values in slots.levels.items()}
     own_labels = {}
+    own_embeddings = {}
     for name, adata in handler.tables.items():
         own_rows = rows[data.obs_names.get_indexer(adata.obs_names)]
         own_labels[name] = {
             column: values.take(own_rows, allow_fill=True).remove_unused_categories()
             for column, values in labels.items()
         }
+        own_embeddings[name] = {} if slots.embedding is None else {f"X_{key}": _take(slots.embedding, own_rows)}
     columns = {column: _take(values, rows) for column, values in labels.items()}
     columns |= {f"{key}_{suffix}": _take(values, rows) for suffix, values in slots.columns.items()}
     if "confidence" in slots.columns:
         columns[f"{key}_confidence"][slots.positions[slots.rows < 0]] = 0
     embeddings = {} if slots.embedding is None else {f"X_{key}": _take(slots.embedding, rows)}
+    if slots.umap is not None:
+        embeddings[f"X_{key}_umap"] = _take(slots.umap, rows)
     graphs = {}
     if slots.graph is not None:
         has_row = slots.rows >= 0
@@ -105,6 +110,7 @@ def write(handler: DataHandler, key: str, slots: Slots, *, copy: bool) -> Data |
     _forget(handler, key, slots)
     for name, adata in handler.tables.items():
         adata.obs = adata.obs.assign(**own_labels[name])
+        adata.obsm.update(own_embeddings[name])
     for name, values in columns.items():
         data.obs[name] = values
     data.obsm.update(embeddings)
@@ -113,6 +119,43 @@ def write(handler: DataHandler, key: str, slots: Slots, *, copy: bool) -> Data |
         handler.adata(name).varm[f"{key}_loadings"] = loadings
     data.uns.update(records)
     return data if copy else None
+
+
+def revise(
+    handler: DataHandler, key: str, columns: Mapping[str, pd.Series], record: Mapping[str, object], *, copy: bool
+) -> Data | None:
+    """Replace some columns of a fit, and its record. Its other slots stay, with what its record says of them."""
+    if copy:
+        handler = DataHandler(handler.data.copy())
+    data = handler.data
+    for name, values in columns.items():
+        data.obs[name] = values
+        if isinstance(values.dtype, pd.CategoricalDtype):
+            _forget_colors(handler, name)
+            for modality, adata in handler.tables.items():
+                own = values.reindex(adata.obs_names).cat.remove_unused_categories()
+                adata.obs = adata.obs.assign(**{name: own})
+                if f"{modality}:{name}" in data.obs:  # The copy that mudata pulls up.
+                    data.obs[f"{modality}:{name}"] = own.reindex(data.obs_names)
+    old = data.uns[key]
+    kept = {name: old[name] for name in ("connectivities_key", "distances_key") if name in old}
+    own_params = record["params"]
+    assert isinstance(own_params, Mapping)
+    suffixes = np.array(own_suffixes(handler, key), dtype=object)
+    data.uns[key] = {**record, **kept, "columns": suffixes, "params": {**old["params"], **own_params}}
+    return data if copy else None
+
+
+def write_column(
+    handler: DataHandler, name: str, positions: np.ndarray, values: np.ndarray, note: Mapping[str, object]
+) -> None:
+    """Store a number for some cells, with a note that it is mucluster's."""
+    data = handler.data
+    column = pd.Series(values, data.obs_names[positions])
+    for slot in label_slots(handler, name):
+        slot.clear()
+    data.obs[name] = column.reindex(data.obs_names)
+    data.uns[name] = note
 
 
 def _take(values: np.ndarray | pd.Categorical, rows: np.ndarray) -> np.ndarray | pd.Categorical:
@@ -144,10 +187,14 @@ def _forget(handler: DataHandler, key: str, slots: Slots) -> None:
     for slot in (*earlier_slots(handler, key), *wanted):
         slot.clear()
     for column in (key, *(f"{key}_{suffix}" for suffix in slots.levels)):
-        for name, adata in handler.tables.items():
-            handler.data.uns.pop(f"{name}:{column}_colors", None)
-            adata.uns.pop(f"{column}_colors", None)
-        handler.data.uns.pop(f"{column}_colors", None)
+        _forget_colors(handler, column)
+
+
+def _forget_colors(handler: DataHandler, column: str) -> None:
+    for name, adata in handler.tables.items():
+        handler.data.uns.pop(f"{name}:{column}_colors", None)
+        adata.uns.pop(f"{column}_colors", None)
+    handler.data.uns.pop(f"{column}_colors", None)
 
 
 def _reindex(graph: sparse.csr_matrix, positions: np.ndarray, rows: np.ndarray) -> sparse.csr_matrix:

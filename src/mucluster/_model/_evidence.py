@@ -26,8 +26,8 @@ def confidence(placement: Placement) -> np.ndarray:
     return placement.probability * placement.cells.measured.any(1)
 
 
-def mapping_confidence(placement: Placement, landmarks: Landmarks, backend: Backend, *, each_alone: bool) -> np.ndarray:
-    """Return the confidence of new cells, which also falls as they become unlike any fitted cell.
+def likeness(placement: Placement, landmarks: Landmarks, backend: Backend, *, each_alone: bool) -> np.ndarray:
+    """Return, from 1 to 0, how like a fitted cell each new one is. It multiplies their confidence.
 
     Cells are compared in what they have measured. A stand-in's values would make any cell look familiar. Unless
     `each_alone`, the markers that a cell shares with its neighbours count too.
@@ -42,7 +42,7 @@ def mapping_confidence(placement: Placement, landmarks: Landmarks, backend: Back
         familiarity[rows] = _familiarity(points, backend.tensor(landmarks.points) @ part, k)
     if not each_alone:
         familiarity /= 1 + novelty(cells, landmarks.profiles, backend) ** _STEEPNESS
-    return confidence(placement) * familiarity
+    return familiarity * cells.measured.any(1)
 
 
 def _familiarity(points: torch.Tensor, landmarks: torch.Tensor, k: int) -> np.ndarray:

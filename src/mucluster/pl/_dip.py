@@ -14,7 +14,8 @@ from .._cluster._tests import SplitTest, find_test, histogram
 from .._cluster._tree import SMALLEST_CLUSTER
 from .._io._splits import Level
 from .._io._stored import StoredResult
-from ._style import category_colors, drawing, finish
+from ._kinship import label_colors
+from ._style import drawing, finish
 
 
 def dip(
@@ -23,6 +24,7 @@ def dip(
     b: str | int,
     *,
     key: str | None = None,
+    groupby: str | None = None,
     level: Literal["coarse", "types", "fine"] = "types",
     ax: Axes | None = None,
     show: bool | None = None,
@@ -41,6 +43,8 @@ def dip(
         The two clusters.
     key
         The result to plot. It can be left out if the object holds one.
+    groupby
+        An `obs` column of your own, such as one from :func:`~mucluster.tl.annotate`, in place of the result's labels.
     level
         The level that the two clusters are of.
     ax
@@ -48,7 +52,7 @@ def dip(
     show
         Whether to show the figure. If not, the axes are returned.
     """
-    stored = StoredResult.find(data, key)
+    stored = StoredResult.with_labels(data, key, groupby)
     check_choice("level", level, get_args(Level))
     suffix = "" if level == "types" else f"_{level}"
     labels = stored.column(suffix).astype("category")
@@ -72,7 +76,7 @@ def dip(
         counts = test.counts
         verdict = _verdict(test, model.settings)
 
-    colors = category_colors(data, f"{stored.key}{suffix}", labels.cat.categories.astype(str))
+    colors = {str(name): color for name, color in label_colors(data, str(labels.name), labels).items()}
     edges = np.linspace(*span, counts.shape[1] + 1)
     with drawing(ax, 5.5, 3.4) as axes:
         for name, heights, bottom in zip(names, counts, (0, counts[0]), strict=True):

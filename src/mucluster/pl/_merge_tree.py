@@ -22,7 +22,12 @@ _MOST_ROOMY_ROWS = 45  # They fill a page.
 
 
 def merge_tree(
-    data: MuData | AnnData, *, key: str | None = None, ax: Axes | None = None, show: bool | None = None
+    data: MuData | AnnData,
+    *,
+    key: str | None = None,
+    groupby: str | None = None,
+    ax: Axes | None = None,
+    show: bool | None = None,
 ) -> Axes | None:
     """Draw the tree from its lineages down to its states, with the evidence of :func:`mucluster.tl.splits`.
 
@@ -35,12 +40,14 @@ def merge_tree(
         A clustered object.
     key
         The result to plot. It can be left out if the object holds one.
+    groupby
+        An `obs` column of your own, such as one from :func:`~mucluster.tl.annotate`, in place of the result's labels.
     ax
         The axes to draw on.
     show
         Whether to show the figure. If not, the axes are returned.
     """
-    stored = StoredResult.find(data, key)
+    stored = StoredResult.with_labels(data, key, groupby)
     model = stored.result.model
     tree = model.hierarchy.tree
     cuts = model.hierarchy.cuts

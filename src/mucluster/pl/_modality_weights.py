@@ -11,7 +11,12 @@ from ._style import drawing, finish, palette
 
 
 def modality_weights(
-    data: MuData | AnnData, *, key: str | None = None, ax: Axes | None = None, show: bool | None = None
+    data: MuData | AnnData,
+    *,
+    key: str | None = None,
+    groupby: str | None = None,
+    ax: Axes | None = None,
+    show: bool | None = None,
 ) -> Axes | None:
     """Draw, for each cluster, how much of what sets its cells apart comes from each modality.
 
@@ -21,12 +26,14 @@ def modality_weights(
         A clustered object.
     key
         The result to plot. It can be left out if the object holds one.
+    groupby
+        An `obs` column of your own, such as one from :func:`~mucluster.tl.annotate`, in place of the result's labels.
     ax
         The axes to draw on.
     show
         Whether to show the figure. If not, the axes are returned.
     """
-    stored = StoredResult.find(data, key)
+    stored = StoredResult.with_labels(data, key, groupby)
     names = stored.result.model.space.names
     weights = pd.DataFrame({name: stored.column(f"_weight_{name}") for name in names})
     means = weights.groupby(stored.column(), observed=True).mean().dropna()

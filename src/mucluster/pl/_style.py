@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from typing import TypeVar
 
 import matplotlib as mpl
-import pandas as pd
 import scanpy as sc
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 
-from .._io._handler import Data
+Drawn = TypeVar("Drawn", Axes, Axes | list[Axes])
+
+
+def plain_text() -> AbstractContextManager[None]:
+    """Draw names as they are, never as formulas."""
+    return mpl.rc_context({"text.parse_math": False})
 
 
 @contextmanager
 def drawing(ax: Axes | None, width: float, height: float) -> Iterator[Axes]:
-    """Yield the user's axes, or new ones of the given size. Names are drawn as they are, never as formulas."""
-    with mpl.rc_context({"text.parse_math": False}):
+    """Yield the user's axes, or new ones of the given size."""
+    with plain_text():
         if ax is None:
             ax = plt.subplots(figsize=(width, height), layout="constrained")[1]
         ax.grid(visible=False)
@@ -25,7 +30,7 @@ def drawing(ax: Axes | None, width: float, height: float) -> Iterator[Axes]:
         yield ax
 
 
-def finish(ax: Axes, given: Axes | None, show: bool | None) -> Axes | None:
+def finish(ax: Drawn, given: Axes | None, show: bool | None) -> Drawn | None:
     """Show the figure, by default as scanpy is set to unless the user gave the axes. Otherwise return the axes."""
     if show or (show is None and given is None and sc.settings.autoshow):
         plt.show()
@@ -38,10 +43,3 @@ def palette(n: int) -> list[str]:
     palettes = (sc.pl.palettes.default_20, sc.pl.palettes.default_28)
     colors = next((colors for colors in palettes if n <= len(colors)), sc.pl.palettes.default_102)
     return [colors[i % len(colors)] for i in range(n)]
-
-
-def category_colors(data: Data, name: str, categories: pd.Index) -> dict[object, str]:
-    """Return the colours that scanpy has stored for a column, or else those that it would choose."""
-    stored = data.uns.get(f"{name}_colors", ())
-    colors = stored if len(stored) >= len(categories) else palette(len(categories))
-    return dict(zip(categories, colors, strict=False))

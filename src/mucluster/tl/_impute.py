@@ -12,8 +12,8 @@ from .. import _log
 from .._checks import check_modality_names, examples
 from .._io._handler import DataHandler
 from .._io._raw import raw_to_var, var_positions
-from .._io._schema import write_note
-from .._io._slots import check_free, check_writable, is_note, layer_slots
+from .._io._schema import is_note, write_note
+from .._io._slots import check_free, check_writable, layer_slots
 from .._io._stored import StoredResult, read_as_fitted
 from .._math._linear import BLOCK_ENTRIES, Block, dense, indicator, with_columns
 from .._plnmfg._embedder import Programmes

@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 from mudata import MuData
 
@@ -18,7 +19,7 @@ from .._io._stored import StoredResult
 from .._io._write import Slots, write
 from .._math._backend import Backend, host
 from .._math._modes import computing
-from .._model._evidence import mapping_confidence
+from .._model._evidence import confidence, likeness
 from .._quiet import LIBRARY_LOCK
 from .._screen._screening import Screening
 from .._space._views import MIN_CELLS
@@ -31,6 +32,7 @@ def ingest(
     *,
     key: str | None = None,
     obs: str | Sequence[str] = (),
+    min_confidence: float = 0.0,
     layer: Names | None = None,
     keep_empty: bool = False,
     batch_key: str | None = None,
@@ -55,6 +57,9 @@ def ingest(
         The result to map to. It can be left out if the reference holds one.
     obs
         Columns of the reference to carry over, by a vote of each cell's neighbours, or their mean for real numbers.
+    min_confidence
+        A cell gets no label, or no carried value, where its confidence is below this. 0.5 leaves out most cells of a
+        type that the reference lacks. A cell between two known types keeps its lineage.
     layer
         The query's matrix to read, as in :func:`scunc`.
     keep_empty
@@ -90,6 +95,10 @@ def ingest(
         From 0 to 1; low between clusters, and for cells unlike any in the reference.
     `obs[f"{key}_{column}"]`
         Each column that was carried over.
+    `obs[f"{key}_{column}_confidence"]`
+        How far the cell's neighbours agree on that column; also low for cells unlike any in the reference.
+    `obsm[f"X_{key}_umap"]`
+        The cells on the reference's UMAP, if it has one from :func:`mucluster.pl.embedding` or in `X_umap`.
     `obsm[f"X_{key}"]`, `obsp[f"{key}_connectivities"]`, `obsp[f"{key}_distances"]`
         The cells in the reference's embedding, and their graph if there are 20 or more.
 
@@ -102,6 +111,8 @@ def ingest(
     >>> mc.metrics.accuracy(query.obs["cell_type"], query.obs["scunc_cell_type"])
     1.0
     """
+    if not isinstance(min_confidence, int | float | np.number) or not 0 <= min_confidence <= 1:
+        raise ValueError(f"`min_confidence` must be from 0 to 1, not {min_confidence!r}.")
     backend = Backend.create(device, rng)
     with LIBRARY_LOCK:
         stored = StoredResult.find(reference, key)
@@ -111,12 +122,13 @@ def ingest(
         if "tree" in query.uns.get(key_added, {}):
             raise ValueError(f"The query has its own fit named {key_added!r}, which would be lost. Set `key_added`.")
         names = [obs] if isinstance(obs, str) else obs
-        if "confidence" in names:
-            raise ValueError(f"`obs`: 'confidence' would replace the mapping's own {key_added}_confidence. Rename it.")
+        confidences = ["confidence", *(f"{name}_confidence" for name in names)]
+        for name in set(names).intersection(confidences):
+            raise ValueError(f"`obs`: {name!r} would replace the mapping's own {key_added}_{name}. Rename it.")
         current = Reference(stored, backend)
         levels = [level for level in free_levels(handler, key_added) if current.has(level) and level not in names]
         if not overwrite:
-            wanted = result_slots(handler, key_added, [*levels, "confidence", *names])
+            wanted = result_slots(handler, key_added, [*levels, *confidences, *names])
             check_free(wanted, earlier_slots(handler, key_added))
         carried = {name: DataHandler(reference).obs_column(name, "obs") for name in names}
         reading = read_query(handler, stored.result, layer, batch_key)
@@ -126,14 +138,26 @@ def ingest(
         screening = Screening.for_query(reading.views, model.space.modalities, keep_empty=keep_empty)
         views = screening.views
         placement = model.apply(views, backend, align=correct_batch)
-        confidence = mapping_confidence(placement, model.landmarks, backend, each_alone=correct_batch is False)
+        familiarity = likeness(placement, model.landmarks, backend, each_alone=correct_batch is False)
         graph = None
         if len(views) >= MIN_CELLS:
             graph = build_graph(placement.graph_points(backend), model.settings.n_neighbors, backend)
         with LIBRARY_LOCK:
             labels = current.labels(placement)
-            level_labels = {level: current.labels(placement, level) for level in levels}
-            columns = {name: current.carry(column, placement) for name, column in carried.items()}
+            certainty = confidence(placement) * familiarity * (labels.codes >= 0)
+            labels = _without(labels, certainty < min_confidence)
+            level_labels = {
+                level: _without(
+                    current.labels(placement, level), (familiarity if level == "coarse" else certainty) < min_confidence
+                )
+                for level in levels
+            }
+            columns = {"confidence": certainty}
+            for name, column in carried.items():
+                values, agreement = current.carry(column, placement)
+                columns[name] = _without(values, agreement * familiarity < min_confidence)
+                columns[f"{name}_confidence"] = agreement * familiarity
+            umap = current.umap(placement)
 
     with LIBRARY_LOCK:
         slots = Slots(
@@ -141,8 +165,9 @@ def ingest(
             rows=screening.rows,
             labels=labels,
             levels=level_labels,
-            columns={"confidence": confidence * (labels.codes >= 0), **columns},
+            columns=columns,
             embedding=host(placement.embedding),
+            umap=umap,
             graph=graph,
             record=write_mapping(stored.key, batch_key, model.space, screening),
         )
@@ -152,3 +177,8 @@ def ingest(
         log_set_aside(screening)
         _log.info(f"mapped {len(views)} cells to {stored.key!r} and added {key_added!r} (obs), 'X_{key_added}' (obsm)")
     return written
+
+
+def _without(values: np.ndarray | pd.Categorical, is_doubtful: np.ndarray) -> np.ndarray | pd.Categorical:
+    """Make some cells' values missing."""
+    return pd.api.extensions.take(values, np.where(is_doubtful, -1, np.arange(len(values))), allow_fill=True)

@@ -21,7 +21,9 @@ _VARIANCE_FLOOR = 0.5  # Of a modality's mean variance, or a feature that is har
 _EVIDENCE = ("kind", "significance", "depth", "distance", "overlap", "score")
 
 
-def splits(data: MuData | AnnData, n_features: int = 3, *, key: str | None = None) -> pd.DataFrame:
+def splits(
+    data: MuData | AnnData, n_features: int = 3, *, key: str | None = None, groupby: str | None = None
+) -> pd.DataFrame:
     """List the splits of the tree, from its top down to the fine level, with what decided each.
 
     A split between groups of types shows the weakest test between a type of one side and a type of the other.
@@ -34,6 +36,8 @@ def splits(data: MuData | AnnData, n_features: int = 3, *, key: str | None = Non
         The number of features to name for each side. With 0, no matrix is read.
     key
         The result to describe. It can be left out if the object holds one.
+    groupby
+        An `obs` column of your own, such as one from :func:`~mucluster.tl.annotate`, in place of the result's labels.
 
     Returns
     -------
@@ -63,7 +67,7 @@ def splits(data: MuData | AnnData, n_features: int = 3, *, key: str | None = Non
     ['valley', 'valley', 'valley']
     """
     check_count("n_features", n_features, above=None)
-    stored = StoredResult.find(data, key)
+    stored = StoredResult.with_labels(data, key, groupby)
     leaves = stored.leaves()
     sizes = np.bincount(leaves[leaves >= 0], minlength=stored.result.model.hierarchy.tree.n_leaves)
     types = leaf_names(stored, leaves)

@@ -25,6 +25,7 @@ def stability(
     data: MuData | AnnData,
     *,
     key: str | None = None,
+    groupby: str | None = None,
     n_runs: int = 5,
     fraction: float = 0.8,
     device: str = "auto",
@@ -38,6 +39,8 @@ def stability(
         An object that :func:`scunc` or :func:`plnmfg` was run on. It is not changed.
     key
         The result to repeat, with its own parameters. It can be left out if the object holds one.
+    groupby
+        An `obs` column of your own, such as one from :func:`~mucluster.tl.annotate`, in place of the result's labels.
     n_runs
         The number of new fits.
     fraction
@@ -58,8 +61,8 @@ def stability(
         raise ValueError(f"`fraction` must be above 0 and at most 1, not {fraction!r}.")
     backend = Backend.create(device, rng)
     with LIBRARY_LOCK:
-        stored = StoredResult.find(data, key)
-        labels = stored.column().where(stored.covered())
+        stored = StoredResult.with_labels(data, key, groupby)
+        labels = stored.column().astype("category").where(stored.covered())
         selection = replace(stored.result.selection(), mask_obs=labels.notna().to_numpy())
         reading = read_views(DataHandler(data), selection)
 

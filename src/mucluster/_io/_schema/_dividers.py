@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ..._branch._divider import Divider, Term
+from ..._branch._divider import Divider, Subdivision, Term
 from ..._space._fitted import FittedModality
 from ..._space._joint import JointSpace
 from .._group import Group
@@ -36,6 +36,20 @@ def read_dividers(stored: Group, space: JointSpace, n_branches: int) -> list[Div
         Divider(int(group), float(prior), {m: own[i] for m, own in enumerate(terms) if i in own})
         for i, (group, prior) in enumerate(zip(groups, priors, strict=True))
     ]
+
+
+def write_subdivisions(subdivisions: Sequence[Subdivision], space: JointSpace, n_leaves: int) -> dict[str, object]:
+    """Return the field for the splits that the user asked for."""
+    is_asked = [np.isin(np.arange(n_leaves), own.leaves) for own in subdivisions]
+    dividers = write_dividers([own.divider for own in subdivisions], space)
+    return {"dividers": dividers, "leaves": np.array(is_asked, bool).reshape(-1, n_leaves)}
+
+
+def read_subdivisions(stored: Group, space: JointSpace, n_leaves: int) -> list[Subdivision]:
+    """Read them back."""
+    dividers = read_dividers(stored.group("dividers"), space, 1)
+    is_asked = stored.flags("leaves", len(dividers), n_leaves)
+    return [Subdivision(np.flatnonzero(own), divider) for own, divider in zip(is_asked, dividers, strict=True)]
 
 
 def _write_terms(by_divider: Mapping[int, Term], fitted: FittedModality) -> dict[str, object]:

@@ -15,7 +15,7 @@ from ..._cluster._tests import N_BINS, NodeTest, SplitTest
 from ..._cluster._tree import Cuts, Tree
 from ..._space._joint import JointSpace
 from .._group import Group
-from ._dividers import read_dividers, write_dividers
+from ._dividers import read_dividers, read_subdivisions, write_dividers, write_subdivisions
 
 
 def write_settings(settings: HierarchySettings) -> dict[str, object]:
@@ -66,6 +66,7 @@ def write_hierarchy(hierarchy: Hierarchy, space: JointSpace) -> dict[str, object
         },
         "cuts": {"coarse": cuts.coarse, "types": cuts.types, "fine": cuts.fine},
         "dividers": write_dividers(hierarchy.dividers, space),
+        "subdivisions": write_subdivisions(hierarchy.subdivisions, space, hierarchy.tree.n_leaves),
         "leaf_groups": hierarchy.leaf_groups,
         "leaf_centres": hierarchy.leaf_centres,
         "exemplars": hierarchy.exemplars,
@@ -121,7 +122,9 @@ def read_hierarchy(model: Group, tree: Tree, space: JointSpace, n_coordinates: i
         raise stored.error("centres", "is empty")
     dividers = read_dividers(model.group("dividers"), space, classifier.n_clusters)
     n_groups = classifier.n_clusters + len(dividers)
-    leaf_groups = model.counts("leaf_groups", tree.n_leaves, below=n_groups)
+    subdivisions = read_subdivisions(model.group("subdivisions"), space, tree.n_leaves)
+    n_fitted = tree.n_leaves - len(subdivisions)
+    leaf_groups = model.counts("leaf_groups", n_fitted, below=n_groups)
     if len(np.unique(leaf_groups)) < n_groups:
         raise model.error("leaf_groups", "leaves a cluster without a leaf")
     stored_cuts = model.group("cuts")
@@ -134,10 +137,11 @@ def read_hierarchy(model: Group, tree: Tree, space: JointSpace, n_coordinates: i
         classifier=classifier,
         dividers=dividers,
         leaf_groups=leaf_groups,
-        leaf_centres=model.numbers("leaf_centres", tree.n_leaves, n_coordinates),
+        leaf_centres=model.numbers("leaf_centres", n_fitted, n_coordinates),
         exemplars=model.numbers("exemplars", "exemplars", n_coordinates),
-        exemplar_leaves=model.counts("exemplar_leaves", "exemplars", below=tree.n_leaves),
+        exemplar_leaves=model.counts("exemplar_leaves", "exemplars", below=n_fitted),
         tests=_read_tests(model.group("tests"), 2 * tree.n_leaves - 1, len(space.names)),
+        subdivisions=subdivisions,
     )
 
 

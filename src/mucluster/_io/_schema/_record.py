@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Literal, get_args
 
 import numpy as np
@@ -18,6 +19,8 @@ from ._hierarchy import read_hierarchy, read_settings, read_tree, write_hierarch
 from ._space import read_space, write_space
 
 FORMAT_VERSION = 2
+
+Derivation = Literal["cut", "impute", "annotate", "normalize", "quality"]
 
 
 def write_result(result: Result) -> dict[str, object]:
@@ -110,9 +113,14 @@ def write_mapping(key: str, batch_key: str | None, space: JointSpace, screening:
     return to_plain(record)
 
 
-def write_note(method: Literal["cut", "impute"], key: str) -> dict[str, object]:
+def write_note(method: Derivation, key: str) -> dict[str, object]:
     """Return the record of labels or a layer that were derived from the result `key`. It marks them as replaceable."""
     return {"format_version": FORMAT_VERSION, "method": method, "params": {"key": key}}
+
+
+def is_note(value: object) -> bool:
+    """Tell whether an entry of uns is such a record."""
+    return isinstance(value, Mapping) and "format_version" in value and value.get("method") in get_args(Derivation)
 
 
 def _write_profiles(profiles: Profiles) -> dict[str, object]:

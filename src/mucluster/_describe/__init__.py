@@ -1,0 +1,1 @@
+"""Describe any labelled cells by their features: markers, names and quality."""
