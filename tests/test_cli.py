@@ -161,7 +161,8 @@ def test_names_stay_text_in_the_report_and_the_csv(here, mdata):
     page = (here / "report.html").read_text()
     assert "&lt;script&gt;" in page
     assert not re.search("<script|<b>|https?:", page)
-    assert [base64.b64decode(x)[1:4] for x in re.findall('base64,(.*?)"', page)] == [b"PNG"] * 6
+    assert [base64.b64decode(x)[1:4] for x in re.findall('base64,(.*?)"', page)] == [b"PNG"] * page.count("<img")
+    assert page.count("<img") >= 4
     assert page.index("What needs attention") < page.index("<img")
     assert np.isfinite(mudata.read_h5mu("out.h5mu").obsm["X_scunc_umap"]).all()
     assert "'=1+1" in set(pd.read_csv("out.csv")["cell"])

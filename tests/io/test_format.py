@@ -40,6 +40,15 @@ def test_a_plain_file_of_version_1_maps_as_it_did(tool):
     np.testing.assert_allclose(query.obsm[f"X_{tool}"], reference.obsm[f"X_{tool}"], atol=1e-3)
 
 
+def test_a_cluster_of_version_1_can_be_divided(tool, tmp_path):
+    reference = mudata.read_h5mu(DATA / "reference_format1.h5mu")
+    mc.tl.subcluster(reference, 0, key=tool)
+    reference.write(tmp_path / "divided.h5mu")
+    query = mc.tl.ingest(as_query(reference), mudata.read_h5mu(tmp_path / "divided.h5mu"), key=tool, copy=True)
+    assert query.obs[tool].to_dict() == reference.obs[tool].to_dict()
+    assert {"0.0", "0.1"} < set(query.obs[tool])
+
+
 @pytest.mark.parametrize("key", ["scunc", "plnmfg", "features"])
 def test_a_file_of_version_1_with_batches_and_gaps_gives_what_it_gave(key, tmp_path):
     """Its columns `*_mapped` and `*_cut` were written by the same release."""

@@ -32,6 +32,13 @@ def test_the_fake_device_refuses_what_a_real_one_does():
                 mistake()
 
 
+def test_checking_and_dividing_keep_to_one_device(mdata, cuda):
+    mc.tl.scunc(mdata, device="cpu")
+    assert set(mc.tl.quality(mdata, device=cuda)["verdict"]) == {"ok"}
+    mc.tl.subcluster(mdata, 0, device=cuda)
+    assert mdata.obs["scunc"].nunique() == 5
+
+
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize(
     ("missing", "options"),

@@ -85,9 +85,11 @@ def _levels(mdata: MuData, key: str) -> str:
     columns = {level: name for level, name in columns.items() if name == key or name.removeprefix(f"{key}_") in own}
     images = []
     for level, name in columns.items():
+        if name != key and mdata.obs[name].nunique() == mdata.obs[key].nunique():
+            continue
         title = f"{mdata.obs[name].nunique()} {level}: {name}"
         images.append(_image(mc.pl.embedding(mdata, name, key=key, title=title, show=False), f"UMAP of the {level}"))
-    note = "Each level is nested in the one before. A lineage's clusters share a hue."
+    note = "Each level is nested in the one before, and is left out if it is the same. A lineage's clusters share a hue."
     return f"<h3>Levels</h3><p>{note}</p>{''.join(images)}"
 
 

@@ -17,7 +17,7 @@ from ._doublets import Doublets
 from ._markers import specificity, welch
 from ._sums import Moments, Sums
 
-_DOUBLET_SCORE = 0.6  # Half of all pairs could not make so many such cells, unless most of them are pairs.
+_DOUBLET_SCORE = 0.6  # Such cells are one and a half times as common among the pairs as among the real cells.
 _OF_OTHERS = 1 / 3  # A rare type of large cells is like pairs too, but mostly like those that hold one of its own.
 _SUMMED = math.sqrt(1 / 2)  # Of the parents' summed depth: between one cell's and two cells', on a log scale.
 _LARGER = 2  # Times a cluster's size, for another to stand for what is normal.

@@ -61,7 +61,8 @@ class Labelled:
             with_controls=with_controls,
         )
         reading = read_views(handler, selection, for_fit=False)
-        clusters = labels.cat.codes.to_numpy(dtype=int)[reading.positions]
+        labels = labels.iloc[reading.positions].cat.remove_unused_categories()
+        clusters = labels.cat.codes.to_numpy(dtype=int)
         return cls(column, source, as_measured(reading.views), reading.positions, clusters, labels.cat.categories)
 
     def subset(self, cells: np.ndarray) -> Labelled:

@@ -71,6 +71,7 @@ def dotplot(
     handler = DataHandler(data)
     cells = Labelled.read(handler, key, groupby, with_controls=features is not None)
     order = related(data, cells.source, read_labels(handler, cells.column, "groupby")).index
+    order = order[order.isin(cells.names)]
     names = FeatureNames(cells.views.modalities)
     if features is None:
         groups = _from_markers(markers(data, n_features, key=key, groupby=groupby), order, names)

@@ -30,7 +30,7 @@ def write_space(space: JointSpace) -> dict[str, object]:
             "feature_names": fitted.feature_names,
             "mask": fitted.mask,
             "reducer": _write_reducer(fitted.reducer),
-            "batches": _write_batches(fitted.batches),
+            "batches": _write_batches(fitted.batches, len(fitted.reducer.variances)),
             "weighting": _write_weighting(space.weightings[m]),
             "pool": space.pool.scores[m],
             "panels": space.pool.panels[m].features,
@@ -123,17 +123,18 @@ def _read_reducer(reducer: Group, n_features: int) -> Reducer:
     )
 
 
-def _write_batches(batches: Mapping[str, Batch]) -> dict[str, object]:
+def _write_batches(batches: Mapping[str, Batch], n_components: int) -> dict[str, object]:
     """Write one row for each batch, and the regions of all batches one after another."""
     corrections = [batch.correction for batch in batches.values()]
+    no_rows = np.zeros((0, n_components), np.float32)
     return {
-        "names": list(batches),
+        "names": np.array(list(batches), dtype=object),
         "n_cells": [batch.n_cells for batch in batches.values()],
-        "means": [batch.mean for batch in batches.values()],
+        "means": np.vstack([no_rows, *(batch.mean for batch in batches.values())]),
         "widths": [correction.width for correction in corrections],
         "n_regions": [len(correction.centres) for correction in corrections],
-        "centres": np.concatenate([correction.centres for correction in corrections]),
-        "shifts": np.concatenate([correction.shifts for correction in corrections]),
+        "centres": np.vstack([no_rows, *(correction.centres for correction in corrections)]),
+        "shifts": np.vstack([no_rows, *(correction.shifts for correction in corrections)]),
     }
 
 
