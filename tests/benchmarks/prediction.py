@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import scanpy as sc
-import torch
 from anndata import AnnData
 from mudata import MuData
 from scipy import sparse
@@ -13,7 +12,7 @@ from sklearn.neighbors import KNeighborsRegressor
 import mucluster as mc
 
 from . import cases
-from .measure import TOOLS, parallel, show
+from .measure import TOOLS, show
 
 FILES = ("panel/pbmc10k_cite", "wider/triana_abseq")
 
@@ -38,7 +37,6 @@ def by_totalvi(mdata, is_hidden, seed):
     import scvi
 
     scvi.settings.seed = seed
-    torch.set_flush_denormal(True)  # Otherwise its later epochs take five times as long.
     adata = mdata["rna"].copy()
     counts = sparse.csr_matrix(mdata["adt"].X).toarray() * ~is_hidden[:, None]
     adata.obsm["proteins"] = pd.DataFrame(counts, adata.obs_names, mdata["adt"].var_names)
@@ -75,6 +73,8 @@ def correlations(path, seed, tools=TOOLS, with_totalvi=False):
 
 def prediction(arguments):
     options = (TOOLS, "totalvi" in arguments.methods)
-    jobs = [(arguments.folder / f"{name}.h5mu", seed, *options) for name in FILES for seed in range(arguments.seeds)]
-    rows = pd.DataFrame(parallel(correlations, jobs))
+    files = [name for name in FILES if not arguments.only or name.split("/")[1] in arguments.only]
+    jobs = [(arguments.folder / f"{name}.h5mu", seed, *options) for name in files for seed in range(arguments.seeds)]
+    # totalVI takes every core, whatever it is told, and two at once slow each other sixfold.
+    rows = pd.DataFrame([correlations(*job) for job in jobs])
     show("Mean correlation with the hidden proteins", rows.groupby(np.array([path.stem for path, *_ in jobs])).mean())

@@ -89,7 +89,9 @@ def _levels(mdata: MuData, key: str) -> str:
             continue
         title = f"{mdata.obs[name].nunique()} {level}: {name}"
         images.append(_image(mc.pl.embedding(mdata, name, key=key, title=title, show=False), f"UMAP of the {level}"))
-    note = "Each level is nested in the one before, and is left out if it is the same. A lineage's clusters share a hue."
+    note = (
+        "Each level is nested in the one before, and is left out if it is the same. A lineage's clusters share a hue."
+    )
     return f"<h3>Levels</h3><p>{note}</p>{''.join(images)}"
 
 
