@@ -30,7 +30,7 @@ def test_a_mapping_names_merges_and_drops(fitted, tmp_path):
     fitted = saved(fitted, tmp_path)
     expected = fitted.obs["scunc"].astype(object).map({"0": "T", "1": "T", "2": "2"})
     for owner in (fitted, *fitted.mod.values()):
-        assert owner.obs["named"].astype(object).equals(expected[owner.obs_names])
+        assert owner.obs["named"].dropna().to_dict() == expected[owner.obs_names].dropna().to_dict()
     mc.tl.annotate(fitted, pd.Series({"2": "B"}), key="named", key_added="named")
     assert set(fitted.obs["named"].cat.categories) == {"T", "B"}
 

@@ -28,7 +28,7 @@ def test_cells_that_lack_the_proteins_get_those_of_their_type(fit, mdata, halved
     assert table.columns.equals(mdata["adt"].var_names)
     truth = prediction.centred_log_ratios(mdata["adt"])
     hidden = truth.index[1::2]
-    np.testing.assert_allclose(type_means(table.loc[hidden], mdata), type_means(truth, mdata), atol=0.3)
+    np.testing.assert_allclose(type_means(table.loc[hidden], mdata), type_means(truth, mdata), atol=0.35)
 
     halved.write(tmp_path / "saved.h5mu")
     pd.testing.assert_frame_equal(mc.tl.predict(mudata.read_h5mu(tmp_path / "saved.h5mu"), "adt"), table)

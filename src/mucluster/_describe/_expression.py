@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -18,8 +17,6 @@ from .._space._encoding import Encoding
 from .._space._normalise import Normaliser
 from .._space._panels import Panels
 from .._space._views import Modality
-
-T = TypeVar("T")
 
 _SAMPLE = 5000  # Cells, whose median depth is within 1% of that of all.
 _BLOCKS_AT_ONCE = 16  # Their results are held together.
@@ -56,7 +53,7 @@ class Expression:
         """Whether values can be negative, so that their ratios mean nothing."""
         return self.modality.encoding.form == "signed" and self.normaliser.transform != "tfidf"
 
-    def map(self, function: Callable[[Block, np.ndarray], T]) -> Iterator[T]:
+    def map[T](self, function: Callable[[Block, np.ndarray], T]) -> Iterator[T]:
         """Apply `function` to blocks of values and to their cells. What was not measured is zero."""
         for whole, has in self.modality.by_panel():
             apply = partial(_apply, function, self.normaliser.restricted(has), self.usual_depth, whole.encoding, has)
@@ -72,7 +69,7 @@ class Expression:
         return values if (np.diff(order) > 0).all() else values[order]
 
 
-def _apply(
+def _apply[T](
     function: Callable[[Block, np.ndarray], T],
     normaliser: Normaliser,
     usual_depth: float,

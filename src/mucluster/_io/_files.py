@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TypeAlias
 
 import anndata
 import h5py
@@ -25,7 +24,7 @@ from ._mtx import read_mtx
 
 _CHUNK_ENTRIES = 2 * BLOCK_ENTRIES  # Each chunk is a task for Dask, which has a cost of its own.
 
-_MatrixReader: TypeAlias = Callable[[h5py.Group | h5py.Dataset], StoredMatrix]
+type _MatrixReader = Callable[[h5py.Group | h5py.Dataset], StoredMatrix]
 
 
 def read_any(path: Path, *, backed: bool = False) -> Data:

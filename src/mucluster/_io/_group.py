@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 import numpy as np
 
-Option = TypeVar("Option", bound=str)
 Size = int | str
 """The length of an axis: a number, or a name that must stand for the same number wherever it appears."""
 
@@ -75,7 +73,7 @@ class Group:
         """Return a string, or None if there is none."""
         return self.text(name) if name in self else None
 
-    def choice(self, name: str, options: Sequence[Option]) -> Option:
+    def choice[Option: str](self, name: str, options: Sequence[Option]) -> Option:
         """Return one of the `options`."""
         value = self.text(name)
         for option in options:
@@ -95,7 +93,7 @@ class Group:
         """Return such a number, or None if there is none."""
         return self.count(name) if name in self else None
 
-    def count_or(self, name: str, word: Option) -> int | Option:
+    def count_or[Option: str](self, name: str, word: Option) -> int | Option:
         """Return such a number, or the one word that may stand in its place."""
         return self.choice(name, [word]) if isinstance(self._get(name), str) else self.count(name)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from itertools import chain
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,7 @@ from .._space._matrix import Matrix
 from .._space._views import KINDS
 from ._kinds import role_by_features, role_by_name
 
-Data: TypeAlias = MuData | AnnData
+type Data = MuData | AnnData
 
 _TYPE_COLUMNS = ("feature_types", "feature_type")
 _BIOTYPES = ("protein_coding", "lncRNA")

@@ -20,7 +20,7 @@ def likeness(counts: np.ndarray, values: np.ndarray) -> float:
     detected = values > values.min(0)
     if detected.mean() <= 1 - _TELLING_ZEROS:
         counted = counts > counts.min(0)
-        overlap = (detected & counted).sum() / max((detected | counted).sum(), 1)
+        overlap = (detected & counted).sum() / max(int((detected | counted).sum()), 1)
         return float(overlap) if overlap >= _SAME_PATTERN else 0.0
     correlation = max(_correlation(each, values) for each in (np.log1p(counts), _log_shares(counts), counts))
     return correlation if correlation >= _RELATED else 0.0

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,11 +12,9 @@ from .._checks import check_modality_names, examples
 from .._space._views import KINDS, Kind
 from ._handler import DataHandler
 
-T = TypeVar("T")
-
-Modalities: TypeAlias = str | Sequence[str] | Mapping[str, Kind | None]
-Names: TypeAlias = str | Mapping[str, str | None]
-Mask: TypeAlias = str | np.ndarray | pd.Series
+Modalities = str | Sequence[str] | Mapping[str, Kind | None]
+Names = str | Mapping[str, str | None]
+type Mask = str | np.ndarray | pd.Series
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,7 +96,7 @@ class Selection:
         return {name: float(weights[name]) for name in used}
 
 
-def _by_modality(
+def _by_modality[T](
     argument: str,
     value: T | Mapping[str, T | None] | None,
     handler: DataHandler,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -13,7 +12,7 @@ from torch.nn.functional import embedding_bag
 
 from ._backend import Backend
 
-Block: TypeAlias = sparse.csr_matrix | np.ndarray
+type Block = sparse.csr_matrix | np.ndarray
 """Rows of float32 values on the host."""
 
 BLOCK_ENTRIES = 2**21

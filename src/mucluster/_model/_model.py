@@ -46,7 +46,7 @@ class Model:
     ) -> tuple[Model, Placement]:
         """Fit a model. Also return what :meth:`apply` gives for these views, without reading them again."""
         if settings.n_clusters is not None:
-            n_measured = views.measured(views.modalities).any(1).sum()
+            n_measured = int(views.measured(views.modalities).any(1).sum())
             check_n_clusters(settings.n_clusters, min(n_measured, settings.max_cells))
         space, cells = JointSpace.fit(views, backend, learn_weights=embedder.uses_learned_weights)
         measured = np.flatnonzero(cells.measured.any(1))

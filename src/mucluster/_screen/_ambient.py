@@ -103,7 +103,7 @@ def find_ambient(modality: Modality, relative_depths: np.ndarray, batches: np.nd
         for batch in np.unique(batches[part.cells]):
             rows = np.flatnonzero(batches[part.cells] == batch)
             own = part.cells[rows]
-            is_ambient[own] = _uniform(reads.keep(rows), relative_depths[own], variation, is_known=are_many)
+            is_ambient[own] = _uniform(reads.keep(rows), relative_depths[own], variation, is_known=bool(are_many))
     return is_ambient & (is_ambient.sum() >= _FEWEST * len(cells))
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -14,7 +13,7 @@ from .._math._linear import dense
 from .._space._cells import JointCells
 from ._settings import InputFeatures
 
-Inputs: TypeAlias = Callable[[np.ndarray], torch.Tensor]
+type Inputs = Callable[[np.ndarray], torch.Tensor]
 """Gives rows of network input for some cells, dense and on the device."""
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -15,9 +15,7 @@ from scipy import sparse
 from .._math._linear import BLOCK_ENTRIES, Block, stack, with_entries
 from .._math._modes import n_threads
 
-T = TypeVar("T")
-
-StoredMatrix: TypeAlias = Any
+type StoredMatrix = Any
 """Whatever an X, a layer or an entry of obsm holds. The libraries share no type for it."""
 
 _REMEDY = "Export the data again."
@@ -67,11 +65,11 @@ class Matrix:
             return self
         return replace(self, columns=positions if self.columns is None else self.columns[positions])
 
-    def map(self, function: Callable[[Block], T]) -> list[T]:
+    def map[T](self, function: Callable[[Block], T]) -> list[T]:
         """Apply `function` to each block, in parallel, and return the results in order. Blocks are read-only."""
         return self.map_with(partial(_without_labels, function), self.rows)
 
-    def map_with(self, function: Callable[[Block, np.ndarray], T], labels: np.ndarray) -> list[T]:
+    def map_with[T](self, function: Callable[[Block, np.ndarray], T], labels: np.ndarray) -> list[T]:
         """Do the same, and also give `function` the `labels` of each block's rows."""
         if self.is_dask:
             return self._map_dask(function, labels)
@@ -106,7 +104,7 @@ class Matrix:
         bounds = [*np.searchsorted(self.rows, starts), len(self.rows)]
         return {i: slice(first, last) for i, (first, last) in enumerate(pairwise(bounds)) if last > first}
 
-    def _map_dask(self, function: Callable[[Block, np.ndarray], T], labels: np.ndarray) -> list[T]:
+    def _map_dask[T](self, function: Callable[[Block, np.ndarray], T], labels: np.ndarray) -> list[T]:
         import dask
 
         data = self.data.rechunk({1: -1})
@@ -137,15 +135,15 @@ def _check_offsets(matrix: StoredMatrix) -> None:
         raise ValueError(f"A sparse matrix is corrupt: its offsets (indptr) are out of order or range. {_REMEDY}")
 
 
-def _call(function: Callable[..., T], *arguments: object) -> T:
+def _call[T](function: Callable[..., T], *arguments: object) -> T:
     return function(*arguments)
 
 
-def _without_labels(function: Callable[[Block], T], block: Block, _: np.ndarray) -> T:
+def _without_labels[T](function: Callable[[Block], T], block: Block, _: np.ndarray) -> T:
     return function(block)
 
 
-def _map_chunk(
+def _map_chunk[T](
     function: Callable[[Block, np.ndarray], T],
     columns: np.ndarray | None,
     chunk: Block,

@@ -90,7 +90,7 @@ def _leaf_order(tree: Tree) -> np.ndarray:
 
 def _places(splits: Sequence[Split], n_leaves: int) -> tuple[list[float], np.ndarray]:
     """Put each split one step beyond those below it, and each level in a band. Also return the bands' borders."""
-    places = []
+    places: list[float] = []
     borders = [0.0]
     for level in _LEVELS:
         steps = np.zeros(n_leaves)

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import TypeVar
 
 import matplotlib as mpl
 import scanpy as sc
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
-
-Drawn = TypeVar("Drawn", Axes, Axes | list[Axes])
 
 
 def plain_text() -> AbstractContextManager[None]:
@@ -30,7 +27,7 @@ def drawing(ax: Axes | None, width: float, height: float) -> Iterator[Axes]:
         yield ax
 
 
-def finish(ax: Drawn, given: Axes | None, show: bool | None) -> Drawn | None:
+def finish[Drawn: (Axes, Axes | list[Axes])](ax: Drawn, given: Axes | None, show: bool | None) -> Drawn | None:
     """Show the figure, by default as scanpy is set to unless the user gave the axes. Otherwise return the axes."""
     if show or (show is None and given is None and sc.settings.autoshow):
         plt.show()

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from typing import TypeVar
-
-F = TypeVar("F", bound=Callable[..., object])
 
 _COMMON = """\
 data
@@ -87,7 +84,7 @@ A changed copy if `copy=True`, otherwise None. With `key` for `key_added`, it se
     The parameters, what each modality used, the loss history, the merge tree and the fitted model."""
 
 
-def shared_docs(function: F) -> F:
+def shared_docs[F: Callable[..., object]](function: F) -> F:
     """Fill in the parts of a docstring that both tools share."""
     text = inspect.getdoc(function) or ""
     for name, part in {"common": _COMMON, "graph": _GRAPH, "returns": _RETURNS}.items():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -34,7 +33,7 @@ from .._scunc._embedder import ScuncEmbedder
 from .._scunc._settings import ScuncSettings
 from .._space._views import Views
 
-MethodSettings: TypeAlias = ScuncSettings | PlnmfgSettings
+type MethodSettings = ScuncSettings | PlnmfgSettings
 
 _CALLERS_FRAME = 4  # Above this module are the tool and its preset.
 

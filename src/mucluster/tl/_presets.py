@@ -5,15 +5,12 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping
 from functools import wraps
-from typing import ParamSpec, TypeVar, get_args
+from typing import get_args
 
 from .._io._result import Preset
 
-P = ParamSpec("P")
-R = TypeVar("R")
 
-
-def with_paper_preset(**published: object) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def with_paper_preset[**P, R](**published: object) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Use the `published` values under ``preset="paper"``, for each parameter that is left out or passed as None."""
     presets: Mapping[str, Mapping[str, object]] = {"default": {}, "paper": published}
 
