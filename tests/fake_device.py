@@ -5,7 +5,6 @@ A tensor is on the device if its storage is marked, so views and in-place result
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
 from unittest import mock
 
 import torch
@@ -70,10 +69,12 @@ class FakeDevice(TorchFunctionMode):
 @contextmanager
 def fake_cuda():
     # A mode holds in one thread, so the threads that read blocks each enter their own.
-    pool = partial(ThreadPoolExecutor, initializer=lambda: FakeDevice().__enter__())
+    def pool(n_threads, initializer):
+        return ThreadPoolExecutor(n_threads, initializer=lambda: (initializer(), FakeDevice().__enter__()))
+
     with (
         mock.patch("torch.cuda.device_count", return_value=1),
-        mock.patch("mucluster._space._matrix.ThreadPoolExecutor", pool),
+        mock.patch("mucluster._math._threads.ThreadPoolExecutor", pool),
         FakeDevice(),
     ):
         yield

@@ -51,6 +51,10 @@ def dense(x):
     return x.toarray() if sparse.issparse(x) else np.asarray(x)
 
 
+def table_of(adata, layer=None):
+    return pd.DataFrame(dense(adata.layers[layer] if layer else adata.X), adata.obs_names, adata.var_names)
+
+
 def log_normalised(counts, target=1e4, base=np.e):
     counts = dense(counts).astype(float)
     return sparse.csr_matrix(np.log1p(counts / counts.sum(1, keepdims=True) * target) / np.log(base), dtype=np.float32)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from support import finds_types, join, like, simulated
+from support import finds_types, join, like, simulated, table_of
 
 import mucluster as mc
 from mucluster._cli import main
@@ -52,7 +52,7 @@ def test_options_reach_the_tools(here, mdata):
 @pytest.mark.parametrize("layout", ["feature_types", "obsm", "plain"])
 def test_an_h5ad(here, mdata, layout):
     rna, adt = mdata["rna"], mdata["adt"]
-    adata = like(rna, rna.X, obsm={"protein_expression": adt.to_df()} if layout == "obsm" else {})
+    adata = like(rna, rna.X, obsm={"protein_expression": table_of(adt)} if layout == "obsm" else {})
     if layout == "feature_types":
         adata = like(rna, sparse.hstack([rna.X, adt.X], "csr"))
         adata.var["feature_types"] = ["Gene Expression"] * 400 + ["Antibody Capture"] * 14

@@ -15,6 +15,7 @@ atlas            120 simulated types
 nulls DATA       false splits of one population
 steadiness DATA  the number of types under other settings, and the calibration of the confidence
 scale            time and peak memory on large simulations, beside scranpy
+crowding DATA    the slowdown on a machine that is shared
 width            the time of every other public path
 stream           the peak memory of clustering a file that is much larger
 
@@ -40,6 +41,7 @@ def main():
         "learning",
         "graphs",
         "prediction",
+        "crowding",
         "doublets",
         "guidance",
         "papers",
@@ -59,9 +61,9 @@ def main():
     parser.add_argument("--told-k", action="store_true", help="give mucluster the true number of types")
     parser.add_argument("--device", default="cpu")
     arguments = parser.parse_args()
-    from benchmarks import accuracy, doublets, guidance, hierarchy, papers, prediction, programmes, speed
+    from benchmarks import accuracy, crowding, doublets, guidance, hierarchy, papers, prediction, programmes, speed
 
-    modules = (accuracy, doublets, guidance, hierarchy, papers, prediction, programmes, speed)
+    modules = (accuracy, crowding, doublets, guidance, hierarchy, papers, prediction, programmes, speed)
     module = next(module for module in modules if hasattr(module, arguments.command))
     if arguments.folder is None and arguments.command not in {"atlas", "programmes", "scale", "width", "stream"}:
         parser.error(f"{arguments.command} needs a folder")

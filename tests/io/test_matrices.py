@@ -5,7 +5,7 @@ import mudata
 import numpy as np
 import pytest
 from scipy import sparse
-from support import dense, finds_types, join, like, log_normalised, scaled, tfidf, views_of
+from support import dense, finds_types, join, like, log_normalised, scaled, table_of, tfidf, views_of
 
 import mucluster as mc
 
@@ -98,7 +98,7 @@ def test_loadings_that_have_no_place_in_var_are_not_written_as_zeros(mdata):
 
 @pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
 def test_an_object_that_was_read_lazily(fit, tool, mdata, tmp_path, suffix):
-    adata = like(mdata["rna"], scaled(mdata["rna"].X), obsm={"protein_expression": mdata["adt"].to_df()})
+    adata = like(mdata["rna"], scaled(mdata["rna"].X), obsm={"protein_expression": table_of(mdata["adt"])})
     adata.raw = mdata["rna"].copy()
     adata.obs["batch"] = mdata.obs["batch"]
     path = tmp_path / f"cells.{suffix}"

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from anndata import AnnData
 from scipy import sparse
-from support import clr, dense, finds_types, join, like, log_normalised, scaled, simulated, tfidf
+from support import clr, dense, finds_types, join, like, log_normalised, scaled, simulated, table_of, tfidf
 
 import mucluster as mc
 
@@ -103,7 +103,7 @@ def test_an_anndatar_export_without_x(fit, tool, mdata):
 def test_one_anndata(fit, tool, mdata, layout, tmp_path):
     rna, adt = mdata["rna"], mdata["adt"]
     if layout == "obsm":
-        adata = like(rna, rna.X, obsm={"protein_expression": adt.to_df()})
+        adata = like(rna, rna.X, obsm={"protein_expression": table_of(adt)})
     else:
         adata = like(rna, sparse.hstack([adt.X, rna.X], "csr"), [*adt.var_names, *rna.var_names])
         adata.var["feature_types"] = ["Antibody Capture"] * adt.n_vars + ["Gene Expression"] * rna.n_vars

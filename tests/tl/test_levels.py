@@ -63,7 +63,8 @@ def test_cells_given_nine_tenths_keep_their_type_about_that_often(fit, tool, rea
     labels = fit(first)
     mc.tl.ingest(second, first, correct_batch=False)
     kept = labels.astype(str) == second.obs[tool].astype(str)
-    assert kept[first.obs[f"{tool}_confidence"].between(0.8, 0.97)].mean() == pytest.approx(0.9, abs=0.06)
+    # About 200 cells are in that range, so the share has a standard error of 0.025.
+    assert kept[first.obs[f"{tool}_confidence"].between(0.8, 0.97)].mean() == pytest.approx(0.9, abs=0.075)
 
 
 @pytest.mark.slow

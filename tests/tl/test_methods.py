@@ -6,7 +6,7 @@ import pytest
 from benchmarks import cases, programmes
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
-from support import clr, dense, finds_types, join, like, log_normalised, scaled, simulated
+from support import clr, dense, finds_types, join, like, log_normalised, scaled, simulated, table_of
 
 import mucluster as mc
 
@@ -144,10 +144,10 @@ def test_imputation_beats_the_mean_and_keeps_what_was_observed(name, transform):
 
 def test_imputation_touches_only_the_chosen_features(mdata):
     mc.tl.plnmfg(mdata)
-    gene = ((mdata["rna"].to_df() > 0).mean() - 0.6).abs().idxmin()
+    gene = ((table_of(mdata["rna"]) > 0).mean() - 0.6).abs().idxmin()
     mc.tl.impute(mdata, gene, layer_added="all")
     mc.tl.impute(mdata, gene, layer_added="sparse", threshold=True)
-    added = {name: mdata["rna"].to_df(name) - mdata["rna"].to_df() for name in ("all", "sparse")}
+    added = {name: table_of(mdata["rna"], name) - table_of(mdata["rna"]) for name in ("all", "sparse")}
     assert list(added["all"].columns[added["all"].any()]) == [gene]
     assert (added["sparse"] <= added["all"]).all().all()
     assert (added["sparse"][gene] > 0).sum() < (added["all"][gene] > 0).sum()

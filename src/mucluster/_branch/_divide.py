@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,8 +13,8 @@ from .._cluster._tests import SplitTest
 from .._cluster._tree import split_until
 from .._cluster._valley import valley
 from .._math._backend import Backend, host
-from .._math._modes import n_threads
 from .._math._sample import sample_by_group
+from .._math._threads import in_parallel
 from .._space._cells import JointCells
 from ._divider import Divider, Term
 from ._line import FOLDS, Line
@@ -93,8 +92,7 @@ def divide(
         searcher = _Searcher(values, len(cells.modalities), cells.views.batch_names, threshold, generators[branch])
         return searcher.search(rows)
 
-    with ThreadPoolExecutor(n_threads()) as pool:
-        waiting = list(enumerate(pool.map(search, range(n_branches))))
+    waiting = list(enumerate(in_parallel(search, range(n_branches))))
     divisions: list[Division] = []
     while waiting:
         group, found = waiting.pop(0)

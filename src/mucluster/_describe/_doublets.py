@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 from sklearn.ensemble import HistGradientBoostingClassifier
+from threadpoolctl import threadpool_limits
 
 from .._math._backend import Backend, host
 from .._math._neighbors import nearest
@@ -139,4 +140,5 @@ def _classify(table: np.ndarray, known: np.ndarray, is_pair: np.ndarray, backend
         class_weight="balanced",
         random_state=int(backend.rng.integers(2**31)),
     )
-    return classifier.fit(table[known], is_pair).predict_proba(table)[:, 1].astype(np.float32)
+    with threadpool_limits(1, "openmp"):  # Its threads wait for each other at every node.
+        return classifier.fit(table[known], is_pair).predict_proba(table)[:, 1].astype(np.float32)

@@ -7,6 +7,7 @@ from torch.nn.functional import embedding_bag
 
 from ._backend import Backend
 from ._linear import BLOCK_ENTRIES
+from ._threads import in_parallel
 
 _SEEDING_SAMPLE = 2000  # Enough to hold every group of 0.2% of the points, with a chance of 98%.
 _SEEDING_TRIALS = 4  # scikit-learn's 2 + log(k), for about ten centres.
@@ -31,7 +32,11 @@ def closest(points: torch.Tensor, centres: torch.Tensor) -> torch.Tensor:
     """Return the position of each point's nearest centre."""
     norms = centres.square().sum(1)
     blocks = points.split(max(1, BLOCK_ENTRIES // len(centres)))
-    return torch.cat([torch.addmm(norms, block, centres.T, alpha=-2).min(1).indices for block in blocks])
+
+    def search(block: torch.Tensor) -> torch.Tensor:
+        return torch.addmm(norms, block, centres.T, alpha=-2).min(1).indices
+
+    return torch.cat(in_parallel(search, blocks, on_gpu=points.is_cuda))
 
 
 def spread_seeds(points: torch.Tensor, k: int, backend: Backend) -> torch.Tensor:

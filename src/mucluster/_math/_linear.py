@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from scipy import sparse
 from torch.nn.functional import embedding_bag
 
 from ._backend import Backend
+from ._threads import in_parallel
 
 type Block = sparse.csr_matrix | np.ndarray
 """Rows of float32 values on the host."""
@@ -21,6 +23,9 @@ BLOCK_ROWS = 2**15
 """The rows in such a block, for a table of cells by clusters or by coordinates."""
 GPU_BLOCK_FACTOR = 32
 """A GPU is faster on fewer, larger blocks."""
+
+_PART_PRODUCTS = 2**24  # Multiplications: about 2 ms, which is worth handing to another thread.
+_MOST_PARTS = 16
 
 # Subspace iteration (Halko et al. 2011). Counts have a flat spectrum, which needs more of both than is usual.
 _EXTRA_AXES = 18
@@ -131,15 +136,24 @@ class Operator:
         return Operator(self.block.T.tocsr(), self.backend)
 
     def __matmul__(self, other: torch.Tensor) -> torch.Tensor:
+        n_rows = self.block.shape[0]
+        n_parts = 1 if other.is_cuda else self.values.numel() * other[0:1].numel() // _PART_PRODUCTS + 1
+        bounds = np.linspace(0, n_rows, min(n_parts, _MOST_PARTS, max(n_rows, 1)) + 1).astype(int).tolist()
+        parts = in_parallel(partial(self._times, other.contiguous()), pairwise(bounds))
+        return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+    def _times(self, other: torch.Tensor, rows: tuple[int, int]) -> torch.Tensor:
+        start, stop = rows
         if isinstance(self.block, np.ndarray):
-            return self.values @ other
+            return self.values[start:stop] @ other
+        stretch = slice(int(self.block.indptr[start]), int(self.block.indptr[stop]))
         # A weighted bag of rows is a CSR product. It is faster than torch.sparse, and deterministic on CUDA.
         return embedding_bag(
-            self.columns,
-            other.contiguous(),
-            self.offsets,
+            self.columns[stretch],
+            other,
+            self.offsets[start : stop + 1] - stretch.start,
             mode="sum",
-            per_sample_weights=self.values,
+            per_sample_weights=self.values[stretch],
             include_last_offset=True,
         )
 

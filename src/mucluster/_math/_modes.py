@@ -12,15 +12,10 @@ import torch
 from threadpoolctl import ThreadpoolController
 
 from ._backend import Backend
+from ._threads import single_threaded_operations
 
 _thread_pools = cache(ThreadpoolController)
 _BLAS_LOCK = threading.Lock()
-_MOST_THREADS = 8  # More are held back by memory bandwidth and by the interpreter's lock.
-
-
-def n_threads() -> int:
-    """Return how many threads work on the host. It follows torch's setting."""
-    return min(torch.get_num_threads(), _MOST_THREADS)
 
 
 @contextmanager
@@ -28,6 +23,7 @@ def computing(backend: Backend) -> Iterator[None]:
     """Set up for a fit, or for placing cells."""
     try:
         with (
+            single_threaded_operations(),
             _one_blas_thread(),
             _PRECISION.held(),
             torch.inference_mode(False),

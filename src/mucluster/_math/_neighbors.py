@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 from ._backend import TINY, Backend
 from ._kmeans import kmeans
 from ._linear import BLOCK_ENTRIES, GPU_BLOCK_FACTOR
+from ._threads import in_parallel
 
 _FOLD = 16  # Columns whose minimum is taken before selecting: one AVX-512 register of float32.
 _FEWEST_ROWS = 16  # A thinner product wastes the processor's vector units.
@@ -26,6 +27,7 @@ _LONGEST_PROBE = 8  # In `_CANDIDATES`. Identical points all fall into one list,
 _GPU_LIST_FACTOR = 8  # A GPU is faster on fewer, larger products.
 
 _JACCARD_ROWS = 256  # The membership table grows with the square of this.
+_JACCARD_BLOCKS = 16  # That a thread takes at a time.
 
 
 def nearest(queries: torch.Tensor, points: torch.Tensor, k: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -37,18 +39,15 @@ def nearest(queries: torch.Tensor, points: torch.Tensor, k: int) -> tuple[torch.
     table = pad(table, (0, 0, 0, -len(points) % _FOLD))
     table[len(points) :, -1] = torch.finfo(table.dtype).max
     budget = BLOCK_ENTRIES * (GPU_BLOCK_FACTOR if queries.is_cuda else 1)
-    n_rows = min(len(queries), max(_FEWEST_ROWS, budget // len(table)))
-    buffer = table.new_empty(n_rows, len(table))
-    distances = table.new_empty(len(queries), k)
-    positions = torch.empty_like(distances, dtype=torch.int64)
-    for start in range(0, len(queries), max(n_rows, 1)):
-        rows = slice(start, start + n_rows)
-        block = queries[rows] - centre
-        scores = torch.mm(pad(block, (0, 1), value=1), table.T, out=buffer[: len(block)])
-        best, found = _smallest(scores, k)
-        distances[rows] = best + block.square().sum(1, keepdim=True)
-        positions[rows] = found
-    return distances.clamp_(min=0).sqrt_(), positions
+    n_rows = max(_FEWEST_ROWS, budget // len(table))
+
+    def search(block: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        block = block - centre
+        best, found = _smallest(pad(block, (0, 1), value=1) @ table.T, k)
+        return best + block.square().sum(1, keepdim=True), found
+
+    squares, positions = zip(*in_parallel(search, queries.split(n_rows), on_gpu=queries.is_cuda), strict=True)
+    return torch.cat(squares).clamp_(min=0).sqrt_(), torch.cat(positions)
 
 
 def _smallest(scores: torch.Tensor, k: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -99,13 +98,15 @@ def _search_lists(points: torch.Tensor, k: int, backend: Backend) -> tuple[torch
 
     distances = points.new_empty(n, k)
     positions = torch.empty_like(distances, dtype=torch.int64)
-    for own, ranked, count in zip(members, ranking.cpu(), n_probed.tolist(), strict=True):
-        if not len(own):
-            continue
-        candidates = torch.cat([members[i] for i in ranked[:count].tolist()])[: _LONGEST_PROBE * n_candidates]
-        own_distances, found = nearest(points[own], points.index_select(0, candidates), k)
-        distances[own] = own_distances
+    probed = [ranked[:count] for ranked, count in zip(ranking.cpu(), n_probed.tolist(), strict=True)]
+
+    def search(i: int) -> None:
+        own = members[i]
+        candidates = torch.cat([members[other] for other in probed[i].tolist()])[: _LONGEST_PROBE * n_candidates]
+        distances[own], found = nearest(points[own], points.index_select(0, candidates), k)
         positions[own] = candidates[found]
+
+    in_parallel(search, sizes.nonzero().flatten().tolist(), on_gpu=points.is_cuda)
     return distances, positions
 
 
@@ -125,18 +126,25 @@ def jaccard(positions: torch.Tensor) -> torch.Tensor:
     n, k = positions.shape
     n_rows = _JACCARD_ROWS * (_GPU_LIST_FACTOR if positions.is_cuda else 1)
     compact = positions.int()
-    slot = torch.zeros(n, dtype=torch.int32, device=positions.device)
-    shared = torch.empty(n, k, dtype=torch.float32, device=positions.device)
-    for start in range(0, n, n_rows):
-        block = positions[start : start + n_rows]
-        # Number this block's neighbours from 1, so that membership is a look-up in a small table.
-        first = block.flatten()
-        slot[first] = torch.arange(1, len(first) + 1, dtype=torch.int32, device=block.device)
-        member = torch.zeros(len(block), len(first) + 1, dtype=torch.uint8, device=block.device)
-        member.scatter_(1, slot[block].long(), 1)
-        second = compact.index_select(0, first).flatten()
-        second_slots = slot.index_select(0, second).view(len(block), -1)
-        is_shared = member.gather(1, second_slots.long()).view(-1, k, k)
-        shared[start : start + n_rows] = is_shared.sum(2, dtype=torch.int16)
-        slot[first] = 0
+
+    def count_shared(part: torch.Tensor) -> torch.Tensor:
+        slot = torch.zeros(n, dtype=torch.int32, device=positions.device)
+        return torch.cat([_count_shared(block, compact, slot) for block in part.split(n_rows)])
+
+    parts = positions.split(n_rows * _JACCARD_BLOCKS)
+    shared = torch.cat(in_parallel(count_shared, parts, on_gpu=positions.is_cuda)).float()
     return shared / (2 * k - shared)
+
+
+def _count_shared(block: torch.Tensor, lists: torch.Tensor, slot: torch.Tensor) -> torch.Tensor:
+    """Count what some lists share with their members' own `lists`. `slot` is zero for all points, before and after."""
+    # Number this block's neighbours from 1, so that membership is a look-up in a small table.
+    first = block.flatten()
+    slot[first] = torch.arange(1, len(first) + 1, dtype=torch.int32, device=block.device)
+    member = torch.zeros(len(block), len(first) + 1, dtype=torch.uint8, device=block.device)
+    member.scatter_(1, slot[block].long(), 1)
+    second = lists.index_select(0, first).flatten()
+    second_slots = slot.index_select(0, second).view(len(block), -1)
+    slot[first] = 0
+    is_shared = member.gather(1, second_slots.long()).view(*block.shape, -1)
+    return is_shared.sum(2, dtype=torch.int16)

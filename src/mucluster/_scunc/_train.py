@@ -36,7 +36,7 @@ class Centres:
     """The position of each one's central cell."""
     scores: torch.Tensor
     labels: np.ndarray | None
-    """None lets each cell take its nearest centre in every step."""
+    """The cells are drawn to these clusters' centres. With None, each takes its nearest, and the centres move too."""
 
 
 class Trainer:
@@ -71,7 +71,10 @@ class Trainer:
             totals[0] += error.detach() * len(rows)
             loss = settings.reconstruction_weight * error
             if centres is not None:
-                labels = None if centres.labels is None else self.backend.index(centres.labels[rows])
+                labels = None
+                if centres.labels is not None:
+                    labels = self.backend.index(centres.labels[rows])
+                    embedded_centres = embedded_centres.detach()
                 pull = clustering_loss(embedding, embedded_centres, centres.scores, labels)
                 totals[1] += pull.detach() * len(rows)
                 loss = loss + settings.clustering_weight * pull

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -13,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from .._math._linear import BLOCK_ENTRIES, Block, stack, with_entries
-from .._math._modes import n_threads
+from .._math._threads import in_parallel
 
 type StoredMatrix = Any
 """Whatever an X, a layer or an entry of obsm holds. The libraries share no type for it."""
@@ -79,13 +78,7 @@ class Matrix:
         def work(piece: slice) -> T:
             return function(_read_block(self.data, self.columns, self.rows[piece]), labels[piece])
 
-        if len(pieces) == 1:
-            return [work(pieces[0])]
-        pool = ThreadPoolExecutor(n_threads())
-        try:
-            return list(pool.map(work, pieces))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        return in_parallel(work, pieces)
 
     def read(self, function: Callable[[Block], Block] = lambda block: block) -> Block:
         """Apply `function` to each block and join the results."""
