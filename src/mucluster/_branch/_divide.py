@@ -92,7 +92,9 @@ def divide(
         searcher = _Searcher(values, len(cells.modalities), cells.views.batch_names, threshold, generators[branch])
         return searcher.search(rows)
 
-    waiting = list(enumerate(in_parallel(search, range(n_branches))))
+    largest_first = np.argsort(-np.bincount(branches, minlength=n_branches)).tolist()
+    results = dict(zip(largest_first, in_parallel(search, largest_first), strict=True))
+    waiting = [(branch, results[branch]) for branch in range(n_branches)]
     divisions: list[Division] = []
     while waiting:
         group, found = waiting.pop(0)

@@ -24,7 +24,7 @@ BLOCK_ROWS = 2**15
 GPU_BLOCK_FACTOR = 32
 """A GPU is faster on fewer, larger blocks."""
 
-_PART_PRODUCTS = 2**24  # Multiplications: about 2 ms, which is worth handing to another thread.
+_PART_PRODUCTS = 2**26  # Multiplications: about 5 ms, which is worth handing to another thread.
 _MOST_PARTS = 16
 
 # Subspace iteration (Halko et al. 2011). Counts have a flat spectrum, which needs more of both than is usual.
