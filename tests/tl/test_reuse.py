@@ -9,6 +9,7 @@ from sklearn.metrics import roc_auc_score
 from support import dense, join, like, log_normalised, scaled, simulated, snapshot
 
 import mucluster as mc
+from mucluster._io._stored import source_key
 
 
 @pytest.fixture
@@ -133,7 +134,7 @@ def test_a_query_lands_on_the_references_umap_and_strangers_stay_unlabelled():
     reference.obs["coin"] = np.random.default_rng(0).choice(["heads", "tails"], len(codes))
     mc.tl.annotate(reference, {"0": "first", "1": None}, key_added="named")
     query = mdata[~is_reference].copy()
-    mc.tl.ingest(query, reference, obs=["cell_type", "coin", "named"], min_confidence=0.5)
+    mc.tl.ingest(query, reference, obs=["cell_type", "coin", "named"], min_confidence=0.25)
 
     is_stranger = query.obs["cell_type"] == "type2"
     known = query.obs[~is_stranger].dropna(subset="scunc")
@@ -144,6 +145,7 @@ def test_a_query_lands_on_the_references_umap_and_strangers_stay_unlabelled():
         (known["scunc"] == "0").sum(),
         0,
     ]
+    assert source_key(query, "scunc_cell_type") == "scunc"
     places = pd.Series(query.obsm["X_scunc_umap"][:, 0] // 10, query.obs_names)[known.index]
     assert (places == reference.obs["cell_type"].cat.categories.get_indexer(known["cell_type"])).all()
 

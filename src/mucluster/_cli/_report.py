@@ -29,6 +29,8 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; background: white; 
 h2 { border-bottom: 2px solid #d5dbe3; margin-top: 2.5rem }
 img { max-width: 100% }
 div img { max-width: none }
+figure { margin: 0 }
+figure img { max-width: 33rem; vertical-align: top }
 div { overflow-x: auto }
 table { border-collapse: collapse; font-size: 14px }
 th, td { text-align: left; vertical-align: top; padding: .25rem .7rem; border-bottom: 1px solid #e3e7ec }
@@ -92,7 +94,7 @@ def _levels(mdata: MuData, key: str) -> str:
     note = (
         "Each level is nested in the one before, and is left out if it is the same. A lineage's clusters share a hue."
     )
-    return f"<h3>Levels</h3><p>{note}</p>{''.join(images)}"
+    return f"<h3>Levels</h3><p>{note}</p><figure>{''.join(images)}</figure>"
 
 
 def _quality(quality: pd.DataFrame) -> str:
@@ -124,7 +126,7 @@ def _batches(mdata: MuData, key: str) -> str:
         return ""
     cells = _image(mc.pl.embedding(mdata, batch_key, key=key, show=False), "UMAP of the batches")
     shares = _image(mc.pl.composition(mdata, key=key, show=False), "Each batch's shares of the clusters")
-    return f"<h3>Batch mixing</h3><p>Corrected for {escape(batch_key)}.</p>{cells}{shares}"
+    return f"<h3>Batch mixing</h3><p>Corrected for {escape(batch_key)}.</p><figure>{cells}</figure>{shares}"
 
 
 def _splits(mdata: MuData, key: str) -> str:

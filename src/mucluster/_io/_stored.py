@@ -148,9 +148,10 @@ def source_key(data: Data, column: str) -> str:
     record = data.uns.get(column)
     if is_note(record):
         return str(record["params"]["key"])
-    parent, _, suffix = column.rpartition("_")
-    is_its_column = record is None and is_record(data.uns.get(parent)) and suffix in data.uns[parent].get("columns", ())
-    return parent if is_its_column else column
+    for key, other in data.uns.items() if record is None else ():
+        if is_record(other) and column in (f"{key}_{suffix}" for suffix in other.get("columns", ())):
+            return key
+    return column
 
 
 def labels_column(data: Data, key: str | None, groupby: str | None) -> tuple[str, str]:

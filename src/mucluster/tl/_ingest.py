@@ -58,8 +58,9 @@ def ingest(
     obs
         Columns of the reference to carry over, by a vote of each cell's neighbours, or their mean for real numbers.
     min_confidence
-        A cell gets no label, or no carried value, where its confidence is below this. 0.5 leaves out most cells of a
-        type that the reference lacks. A cell between two known types keeps its lineage.
+        A cell gets no label, or no carried value, where its confidence is below this. 0.25 leaves out most cells of a
+        type that the reference lacks. More also leaves out known types that differ by donor, and cells on a border,
+        which keep their lineage.
     layer
         The query's matrix to read, as in :func:`scunc`.
     keep_empty
