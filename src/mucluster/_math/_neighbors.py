@@ -24,9 +24,9 @@ _TRAINING_POINTS_PER_LIST = 24
 _TRAINING_STEPS = 4
 _LISTS_VOTED_FOR = 4
 _LONGEST_PROBE = 8  # In `_CANDIDATES`. Identical points all fall into one list, which must not cost n^2.
-_GPU_LIST_FACTOR = 8  # A GPU is faster on fewer, larger products.
 
 _JACCARD_ROWS = 256  # The membership table grows with the square of this.
+_GPU_JACCARD_FACTOR = 8  # A GPU is faster on fewer, larger blocks.
 _JACCARD_BLOCKS = 16  # That a thread takes at a time.
 
 
@@ -85,9 +85,8 @@ def neighbors(points: torch.Tensor, k: int, backend: Backend) -> tuple[torch.Ten
 
 def _search_lists(points: torch.Tensor, k: int, backend: Backend) -> tuple[torch.Tensor, torch.Tensor]:
     n = len(points)
-    scale = _GPU_LIST_FACTOR if points.is_cuda else 1
-    n_candidates = max(_CANDIDATES * scale, k)
-    n_lists = max(_FEWEST_LISTS, min(n // (_LIST_SIZE * scale), int(2 * math.sqrt(n))))
+    n_candidates = max(_CANDIDATES, k)
+    n_lists = max(_FEWEST_LISTS, min(n // _LIST_SIZE, int(2 * math.sqrt(n))))
     sample = backend.sample_rows(points, _TRAINING_POINTS_PER_LIST * n_lists)
     centres = kmeans(sample, backend.sample_rows(sample, n_lists), _TRAINING_STEPS)[0]
     nearest_lists = nearest(points, centres, _LISTS_VOTED_FOR)[1]
@@ -124,7 +123,7 @@ def _rank_lists(nearest_lists: torch.Tensor, centres: torch.Tensor, sizes: torch
 def jaccard(positions: torch.Tensor) -> torch.Tensor:
     """Return ``|N(i) & N(j)| / |N(i) | N(j)|`` for each point i and each j in its list N(i). scUNC's Eq. 6."""
     n, k = positions.shape
-    n_rows = _JACCARD_ROWS * (_GPU_LIST_FACTOR if positions.is_cuda else 1)
+    n_rows = _JACCARD_ROWS * (_GPU_JACCARD_FACTOR if positions.is_cuda else 1)
     compact = positions.int()
 
     def count_shared(part: torch.Tensor) -> torch.Tensor:
