@@ -6,7 +6,7 @@ import torch
 from support import simulated
 
 import mucluster as mc
-from mucluster._math._threads import in_parallel
+from mucluster._math._threads import in_parallel, single_threaded_operations, split_operations
 
 
 @pytest.fixture
@@ -43,3 +43,11 @@ def test_the_number_of_threads_changes_no_bit(tool, three_threads, monkeypatch):
     one = getattr(mc.tl, tool)(simulated(2500), device="cpu", copy=True)
     np.testing.assert_array_equal(several.obsm[f"X_{tool}"], one.obsm[f"X_{tool}"])
     assert several.obs.equals(one.obs)
+
+
+def test_split_operations_get_all_threads_for_a_while(three_threads):
+    with single_threaded_operations():
+        with split_operations():
+            assert torch.get_num_threads() == 3
+        assert torch.get_num_threads() == 1
+    assert torch.get_num_threads() == 3

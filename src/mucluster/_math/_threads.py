@@ -83,6 +83,17 @@ def in_parallel[T, R](function: Callable[[T], R], items: Iterable[T], *, on_gpu:
         return list(_WORKERS.pool.map(work, items))
 
 
+@contextmanager
+def split_operations() -> Iterator[None]:
+    """Let torch use all its threads for each operation. That pays where one takes longer than a wait for a core."""
+    with _WORKERS.held():
+        torch.set_num_threads(_WORKERS.n_threads)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(1)
+
+
 def _start_worker() -> None:
     _THREAD.is_worker = True
     _THREAD.depth = 1

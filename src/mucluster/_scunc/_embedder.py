@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from .._cluster._embedder import Clusters, Refinement
 from .._cluster._scores import central_cells
 from .._math._backend import Backend, host
+from .._math._threads import split_operations
 from .._space._cells import JointCells
 from ._inputs import Inputs, Scaling
 from ._network import Network
@@ -20,6 +22,7 @@ from ._train import Centres, Epoch, Trainer, make_network
 _REFINING_RATE = 0.1  # Of the rate in pre-training, as in the authors' code.
 _READ_ENTRIES = 2**24  # The most input values that are read at once, sparse ones counted as if dense.
 _STEP_ENTRIES = 2**20  # The most that go through the network at once.
+_LARGE_STEP = 2**28  # Multiplications: some tens of milliseconds. The default network has a hundredth of that.
 _NARROWEST = 256  # However narrow its input, a cell costs about this much in the hidden layers and the attention.
 
 
@@ -73,7 +76,7 @@ class ScuncEmbedder:
         for epoch in range(n_epochs):
             # Steps on noisy targets leave noise in the weights, unless the last ones are small.
             share = min(1, 2 * (1 - epoch / n_epochs)) if self.settings.noise else 1
-            self.epochs.append(self._trainer.epoch(share * self.settings.learning_rate))
+            self.epochs.append(self._epoch(share * self.settings.learning_rate))
             self._tick()
         self._finish_round()
         return self._points
@@ -85,7 +88,7 @@ class ScuncEmbedder:
             scores=self._trainer.backend.tensor(clusters.scores),
             labels=None if clusters.follow_nearest else clusters.labels,
         )
-        self.epochs.append(self._trainer.epoch(_REFINING_RATE * self.settings.learning_rate, centres))
+        self.epochs.append(self._epoch(_REFINING_RATE * self.settings.learning_rate, centres))
         self._tick()
         self._finish_round()
         return Refinement(self._points)
@@ -105,6 +108,12 @@ class ScuncEmbedder:
         for chosen in np.array_split(np.arange(len(cells)), n_parts):
             parts.append(_embed(network, landmarks, scaling.inputs(cells, chosen, backend), len(chosen)))
         return torch.cat(parts)
+
+    def _epoch(self, rate: float, centres: Centres | None = None) -> Epoch:
+        n_parameters = sum(parameter.numel() for parameter in self._trainer.network.parameters())
+        is_large = n_parameters * min(self.settings.batch_size, self._trainer.n_cells) >= _LARGE_STEP
+        with split_operations() if is_large else nullcontext():
+            return self._trainer.epoch(rate, centres)
 
     @torch.no_grad()
     def _finish_round(self) -> None:
