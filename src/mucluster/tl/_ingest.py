@@ -124,8 +124,9 @@ def ingest(
             raise ValueError(f"The query has its own fit named {key_added!r}, which would be lost. Set `key_added`.")
         names = [obs] if isinstance(obs, str) else obs
         confidences = ["confidence", *(f"{name}_confidence" for name in names)]
-        for name in set(names).intersection(confidences):
-            raise ValueError(f"`obs`: {name!r} would replace the mapping's own {key_added}_{name}. Rename it.")
+        taken = [name for name in names if name in confidences]
+        if taken:
+            raise ValueError(f"`obs`: {taken[0]!r} would replace the mapping's own {key_added}_{taken[0]}. Rename it.")
         current = Reference(stored, backend)
         levels = [level for level in free_levels(handler, key_added) if current.has(level) and level not in names]
         if not overwrite:
@@ -147,12 +148,10 @@ def ingest(
             labels = current.labels(placement)
             certainty = confidence(placement) * familiarity * (labels.codes >= 0)
             labels = _without(labels, certainty < min_confidence)
-            level_labels = {
-                level: _without(
-                    current.labels(placement, level), (familiarity if level == "coarse" else certainty) < min_confidence
-                )
-                for level in levels
-            }
+            level_labels = {}
+            for level in levels:
+                is_doubtful = (familiarity if level == "coarse" else certainty) < min_confidence
+                level_labels[level] = _without(current.labels(placement, level), is_doubtful)
             columns = {"confidence": certainty}
             for name, column in carried.items():
                 values, agreement = current.carry(column, placement)
