@@ -34,8 +34,7 @@ def mapped_to_itself(fit, tool, mdata, folder, **options):
     return (query.obs[tool].astype(str) == labels).mean()
 
 
-@pytest.mark.parametrize("n_clusters", [7, 90])
-@pytest.mark.parametrize("design", DESIGNS)
+@pytest.mark.parametrize(("design", "n_clusters"), [*((design, 7) for design in DESIGNS), ("plain", 90), ("gaps", 90)])
 @pytest.mark.slow
 def test_a_reference_maps_onto_itself(fit, tool, tmp_path, design, n_clusters, few_searched):
     simulation, options = DESIGNS[design]

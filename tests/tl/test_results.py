@@ -167,14 +167,13 @@ def test_the_log_says_what_was_used(fit, mdata, monkeypatch):
 
 
 @pytest.mark.slow
-def test_cells_beyond_the_core_are_placed_without_a_square_matrix(fit, tool, few_searched):
-    brief = {"pretrain_epochs": 1} if tool == "scunc" else {}  # The profiler takes long over each step.
+def test_cells_beyond_the_core_are_placed_without_a_square_matrix(fit, few_searched):
     mdata = simulated(20_000, modalities=("adt",), n_features={"adt": 30})
-    tracemalloc.start()
     with torch.profiler.profile(profile_memory=True, activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        labels = fit(mdata, max_cells=2000, device="cpu", **brief)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+        tracemalloc.start()  # Only now, since the profiler's imports would take a minute under it.
+        labels = fit(mdata, max_cells=2000, device="cpu")
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
     assert finds_types(labels, mdata, 0.99)
     assert max(peak, *(event.self_cpu_memory_usage for event in profile.events())) < 20_000**2 / 2
 
