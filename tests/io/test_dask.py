@@ -2,13 +2,20 @@
 
 import os
 
+import anndata
 import dask.array as da
+import h5py
 import mudata
+import numpy as np
 import pytest
+from anndata.experimental import read_elem_lazy
 from distributed import Client, LocalCluster
+from scipy import sparse
 from support import dense, join, like, simulated
 
+import mucluster as mc
 from mucluster._cli import main
+from mucluster._space._matrix import Matrix
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +39,6 @@ def test_dask_arrays_give_the_same_clusters(fit):
 
 def test_zarr_gives_the_same_clusters(fit, mdata, tmp_path):
     import zarr
-    from anndata.experimental import read_elem_lazy
 
     parts = {}
     for name, adata in mdata.mod.items():
@@ -74,3 +80,33 @@ def test_the_command_streams_on_a_cluster(mdata, cluster, tmp_path):
         assert result.uns["note"] == "kept"
         assert (result["rna"].raw.X != mdata["rna"].X).nnz == (result["rna"].X != mdata["rna"].X).nnz == 0
         assert (result.obsm["mine"] == result["adt"].layers["dense"]).all()
+
+
+@pytest.mark.parametrize("way", ["backed", "dask"])
+def test_a_file_stored_by_column_is_read_in_strips(tmp_path, monkeypatch, way):
+    monkeypatch.setattr("mucluster._space._sparse_rows.STRIP_ENTRIES", 60)
+    monkeypatch.setattr("mucluster._space._matrix.BLOCK_ENTRIES", 400)
+    x = np.random.default_rng(0).poisson(0.4, (91, 20)).astype(np.uint8)
+    x[:, :4] = x[:, -8:] = 0
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        anndata.io.write_elem(file, "X", sparse.csc_matrix(x))
+    with h5py.File(tmp_path / "x.h5") as file:
+        stored = anndata.io.sparse_dataset(file["X"]) if way == "backed" else read_elem_lazy(file["X"], (91, 4))
+        matrix = Matrix.wrap(stored)
+    rows = np.r_[0:30, 55, 70:91:3]
+    assert len(matrix.data._places) > 3
+    assert len(matrix.map(np.shape)) > 3
+    assert (dense(matrix.read()) == x).all()
+    assert (dense(matrix.keep_rows(rows).read()) == x[rows]).all()
+
+
+def test_the_command_streams_a_file_stored_by_column(mdata, tmp_path, monkeypatch):
+    monkeypatch.setattr("mucluster._io._files.STRIP_ENTRIES", 10_000)
+    for adata in mdata.mod.values():
+        adata.X = adata.X.tocsc()
+    mdata.write(tmp_path / "in.h5mu")
+    assert main(["run", str(tmp_path / "in.h5mu"), "-o", str(tmp_path / "out.h5mu"), "--stream"]) == 0
+    result = mudata.read_h5mu(tmp_path / "out.h5mu")
+    mc.tl.scunc(mdata)
+    assert list(result.obs["scunc"]) == list(mdata.obs["scunc"])
+    assert (result["rna"].X != mdata["rna"].X).nnz == 0

@@ -45,9 +45,11 @@ def test_the_number_of_threads_changes_no_bit(tool, three_threads, monkeypatch):
     assert several.obs.equals(one.obs)
 
 
-def test_split_operations_get_all_threads_for_a_while(three_threads):
+@pytest.mark.parametrize(("quota", "expected"), [(8, 3), (2, 2)])
+def test_split_operations_get_all_threads_within_the_quota_for_a_while(three_threads, monkeypatch, quota, expected):
+    monkeypatch.setattr("joblib.cpu_count", lambda: quota)
     with single_threaded_operations():
         with split_operations():
-            assert torch.get_num_threads() == 3
+            assert torch.get_num_threads() == expected
         assert torch.get_num_threads() == 1
     assert torch.get_num_threads() == 3

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from mudata import MuData
 
-from .._space._matrix import StoredMatrix
+from .._space._sparse_rows import StoredMatrix
 
 GLOBAL_SLOTS = ("obs", "var", "obsm", "obsp", "varm", "varp", "uns")
 

@@ -15,7 +15,7 @@ from mudata import MuData
 from scipy import sparse
 
 from .._math._linear import BLOCK_ENTRIES
-from .._space._matrix import StoredMatrix, check_sparse
+from .._space._sparse_rows import STRIP_ENTRIES, StoredMatrix, check_sparse
 from .._space._views import find_features
 from ._assemble import GLOBAL_SLOTS, with_slots
 from ._handler import Data, DataHandler
@@ -148,9 +148,14 @@ def _read_group(group: h5py.Group, read_matrix: _MatrixReader) -> dict[str, obje
 
 
 def _lazy(element: h5py.Group | h5py.Dataset) -> StoredMatrix:
-    if element.attrs.get("encoding-type") in {"null", "csc_matrix"}:  # Neither can be read by rows.
-        return anndata.io.read_elem(element)
-    n_rows, n_columns = element.attrs["shape"] if isinstance(element, h5py.Group) else element.shape
-    per_row = element["data"].shape[0] // max(n_rows, 1) if isinstance(element, h5py.Group) else n_columns
-    chunk_rows = min(n_rows, _CHUNK_ENTRIES // max(per_row, 1) + 1)
-    return anndata.experimental.read_elem_lazy(element, chunks=(int(chunk_rows), int(n_columns)))
+    encoding = element.attrs.get("encoding-type")
+    if encoding == "null":
+        return None
+    is_sparse = isinstance(element, h5py.Group)
+    n_rows, n_columns = map(int, element.attrs["shape"] if is_sparse else element.shape)
+    n_entries = max(element["data"].size if is_sparse else element.size, 1)
+    if encoding == "csc_matrix":
+        chunks = (n_rows, min(n_columns, STRIP_ENTRIES * n_columns // n_entries + 1))
+    else:
+        chunks = (min(n_rows, _CHUNK_ENTRIES * n_rows // n_entries + 1), n_columns)
+    return anndata.experimental.read_elem_lazy(element, chunks=chunks)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from operator import attrgetter
 
@@ -12,6 +12,7 @@ import torch
 from threadpoolctl import ThreadpoolController
 
 from ._backend import Backend
+from ._shared import Shared
 from ._threads import single_threaded_operations
 
 _thread_pools = cache(ThreadpoolController)
@@ -54,32 +55,6 @@ def _one_blas_thread() -> Iterator[None]:
         _BLAS_LOCK.release()
 
 
-class _SharedPrecision:
-    """All threads share torch's precision. The first fit to start raises it, and the last to end restores it."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._n_fits = 0
-        self._changes = ExitStack()
-
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        with self._lock:
-            if not self._n_fits:
-                self._changes.enter_context(_full_precision())
-            self._n_fits += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._n_fits -= 1
-                if not self._n_fits:
-                    self._changes.close()
-
-
-_PRECISION = _SharedPrecision()
-
-
 @contextmanager
 def _full_precision() -> Iterator[None]:
     """Switch off TF32 and bfloat16 products. A distance is a small difference of large products, which they round."""
@@ -96,3 +71,6 @@ def _full_precision() -> Iterator[None]:
         torch.set_float32_matmul_precision(overall)
         for library, precision in zip(libraries, by_library, strict=True):
             library.fp32_precision = precision
+
+
+_PRECISION = Shared(_full_precision)

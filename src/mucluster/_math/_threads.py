@@ -10,60 +10,70 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass
 
+import joblib
 import torch
+
+from ._shared import Shared
 
 _MOST_THREADS = 8  # More are held back by memory bandwidth and by the interpreter's lock.
 
 
+@dataclass(frozen=True)
+class _Workers:
+    """One pool for all calls that run at once."""
+
+    pool: ThreadPoolExecutor
+    n_threads: int
+    """torch's number, as the first of those calls found it."""
+
+
 class _Thread(threading.local):
-    depth = 0
-    """How many calls that hold the workers it is inside."""
+    workers: _Workers | None = None
+    """Set while its operations are single-threaded."""
     is_worker = False
 
 
-class _Workers:
-    """One pool for all calls that run at once. The first reads torch's number of threads, and each restores it."""
+@contextmanager
+def _start_workers() -> Iterator[_Workers]:
+    n_threads = torch.get_num_threads()
+    pool = ThreadPoolExecutor(min(n_threads, _MOST_THREADS), initializer=_start_worker)
+    try:
+        yield _Workers(pool, n_threads)
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(n_threads)  # What new threads start with, which a worker may have set last.
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._n_users = 0
-        self.n_threads = 1
 
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        """Keep the pool open, and this thread's operations on this thread."""
-        if not _THREAD.depth:
-            self._enter()
-        _THREAD.depth += 1
-        try:
-            yield
-        finally:
-            _THREAD.depth -= 1
-            if not _THREAD.depth:
-                self._leave()
+def _start_worker() -> None:
+    _THREAD.is_worker = True
+    _use_one_thread()
 
-    def _enter(self) -> None:
-        with self._lock:
-            own = torch.get_num_threads()  # A thread's first call also sets it up, which would undo the next one.
-            if not self._n_users:
-                self.n_threads = own
-                self.pool = ThreadPoolExecutor(min(own, _MOST_THREADS), initializer=_start_worker)
-            self._n_users += 1
-            torch.set_num_threads(1)
 
-    def _leave(self) -> None:
-        with self._lock:
-            self._n_users -= 1
-            if not self._n_users:
-                self.pool.shutdown(cancel_futures=True)
-            torch.set_num_threads(self.n_threads)
+def _use_one_thread() -> None:
+    torch.get_num_threads()  # A thread's first call also sets it up, which would undo the next one.
+    torch.set_num_threads(1)
 
 
 _THREAD = _Thread()
-_WORKERS = _Workers()
+_WORKERS = Shared(_start_workers)
 
-single_threaded_operations = _WORKERS.held
+
+@contextmanager
+def single_threaded_operations() -> Iterator[_Workers]:
+    """Keep this thread's operations on this thread, and the pool open."""
+    if _THREAD.workers is not None:
+        yield _THREAD.workers
+        return
+    with _WORKERS.held() as workers:
+        _THREAD.workers = workers
+        _use_one_thread()
+        try:
+            yield workers
+        finally:
+            _THREAD.workers = None
+            torch.set_num_threads(workers.n_threads)
 
 
 def in_parallel[T, R](function: Callable[[T], R], items: Iterable[T], *, on_gpu: bool = False) -> list[R]:
@@ -77,25 +87,17 @@ def in_parallel[T, R](function: Callable[[T], R], items: Iterable[T], *, on_gpu:
         with torch.set_grad_enabled(with_gradients):
             return function(item)
 
-    with _WORKERS.held():
-        if _WORKERS.n_threads == 1:
-            return [function(item) for item in items]
-        return list(_WORKERS.pool.map(work, items))
+    with single_threaded_operations() as workers:
+        return list(workers.pool.map(work, items))
 
 
 @contextmanager
 def split_operations() -> Iterator[None]:
     """Let torch use all its threads for each operation. That pays where one takes longer than a wait for a core."""
-    with _WORKERS.held():
-        torch.set_num_threads(_WORKERS.n_threads)
+    with single_threaded_operations() as workers:
+        # torch counts the cores that it sees. joblib also knows a container's quota, which may be far lower.
+        torch.set_num_threads(min(workers.n_threads, joblib.cpu_count()))
         try:
             yield
         finally:
             torch.set_num_threads(1)
-
-
-def _start_worker() -> None:
-    _THREAD.is_worker = True
-    _THREAD.depth = 1
-    torch.get_num_threads()
-    torch.set_num_threads(1)

@@ -71,6 +71,8 @@ class ScuncEmbedder:
         if code_size is not None and code_size < len(cells.modalities):
             raise ValueError(f"`code_size` must be 'auto', or at least the number of modalities, not {code_size}.")
         self._trainer = Trainer(cells, self.settings, backend)
+        n_parameters = sum(parameter.numel() for parameter in self._trainer.network.parameters())
+        self._is_large = n_parameters * min(self.settings.batch_size, len(cells)) >= _LARGE_STEP
         self.epochs = []
         n_epochs = self.settings.pretrain_epochs
         for epoch in range(n_epochs):
@@ -110,9 +112,7 @@ class ScuncEmbedder:
         return torch.cat(parts)
 
     def _epoch(self, rate: float, centres: Centres | None = None) -> Epoch:
-        n_parameters = sum(parameter.numel() for parameter in self._trainer.network.parameters())
-        is_large = n_parameters * min(self.settings.batch_size, self._trainer.n_cells) >= _LARGE_STEP
-        with split_operations() if is_large else nullcontext():
+        with split_operations() if self._is_large else nullcontext():
             return self._trainer.epoch(rate, centres)
 
     @torch.no_grad()

@@ -6,18 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from .._math._linear import BLOCK_ENTRIES, Block, stack, with_entries
 from .._math._threads import in_parallel
+from ._sparse_rows import StoredMatrix, Strips, by_rows, check_sparse, take_rows
 
-type StoredMatrix = Any
-"""Whatever an X, a layer or an entry of obsm holds. The libraries share no type for it."""
-
-_REMEDY = "Export the data again."
 _NARROWEST = 16  # A row costs about this many entries even if it is empty.
 
 
@@ -35,13 +31,7 @@ class Matrix:
         """Take every row of what an X, layer or obsm entry holds."""
         if hasattr(data, "to_numpy"):
             data = data.to_numpy()
-        elif getattr(data, "format", "csr") != "csr":  # Rows cannot be read from CSC without reading all of it.
-            data = data if sparse.issparse(data) else data.to_memory()
-            check_sparse(data)
-            data = data.tocsr()
-        elif sparse.issparse(data):
-            _check_offsets(data)
-        return cls(data, np.arange(data.shape[0]), columns)
+        return cls(by_rows(data), np.arange(data.shape[0]), columns)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -86,7 +76,7 @@ class Matrix:
 
     def _block_rows(self) -> int:
         n_rows, per_row = self.data.shape
-        if sparse.issparse(self.data):
+        if hasattr(self.data, "nnz"):
             per_row = self.data.nnz // n_rows
         elif hasattr(self.data, "group"):  # a backed sparse matrix
             per_row = self.data.group["data"].shape[0] // n_rows
@@ -110,22 +100,6 @@ class Matrix:
             for i, piece in self._split(starts).items()
         ]
         return [result for results in dask.compute(*tasks) for result in results]
-
-
-def check_sparse(matrix: StoredMatrix) -> None:
-    """Refuse a compressed matrix that points outside itself. scipy and torch would read other memory, or crash."""
-    if matrix.format not in {"csr", "csc"}:
-        return
-    _check_offsets(matrix)
-    length = matrix.shape[1 if matrix.format == "csr" else 0]
-    if matrix.indices.min(initial=0) < 0 or matrix.indices.max(initial=-1) >= length:
-        raise ValueError(f"A sparse matrix is corrupt: it has an index outside its shape. {_REMEDY}")
-
-
-def _check_offsets(matrix: StoredMatrix) -> None:
-    offsets = matrix.indptr
-    if offsets[0] != 0 or (np.diff(offsets) < 0).any() or offsets[-1] > min(len(matrix.indices), len(matrix.data)):
-        raise ValueError(f"A sparse matrix is corrupt: its offsets (indptr) are out of order or range. {_REMEDY}")
 
 
 def _call[T](function: Callable[..., T], *arguments: object) -> T:
@@ -163,14 +137,10 @@ def _read_block(data: StoredMatrix, columns: np.ndarray | None, rows: np.ndarray
 
 
 def _read_rows(data: StoredMatrix, rows: np.ndarray) -> StoredMatrix:
-    start = int(rows[0])
-    stop = int(rows[-1]) + 1
-    contiguous = stop - start == len(rows)
-    if sparse.issparse(data) and contiguous:  # scipy's own slicing copies entry by entry.
-        stretch = slice(data.indptr[start], data.indptr[stop])
-        offsets = data.indptr[start : stop + 1] - stretch.start
-        return sparse.csr_matrix((data.data[stretch], data.indices[stretch], offsets), (len(rows), data.shape[1]))
+    if isinstance(data, Strips):
+        return data.read(rows)
     if sparse.issparse(data):
-        return data[rows]
-    block = data[start:stop]
-    return block if contiguous else block[rows - start]
+        return take_rows(data, rows)
+    start = int(rows[0])
+    block = data[start : int(rows[-1]) + 1]
+    return block if block.shape[0] == len(rows) else block[rows - start]
