@@ -153,7 +153,7 @@ def test_imputation_blocks(advanced):
     fit, naive = advanced
     u, _, _, v, _, _ = state(fit)
     s = np.zeros_like(naive.x[0])
-    for cells, features, values in fit.data[0].imputed(fit.u[0], fit.v):
+    for cells, features, values in fit.data[0].map_imputed(lambda *block: block, fit.u[0], fit.v):
         assert len(cells) < N
         s[np.ix_(host(features), host(cells))] = host(values)
     np.testing.assert_allclose(s, imputation(naive, u, v)[0], atol=1e-5)

@@ -50,7 +50,8 @@ def rotate(white: np.ndarray, contrast: Literal["tails", "skew"]) -> np.ndarray:
             moved = white.T @ rotated**2 / len(white)
         else:
             squashed = np.tanh(rotated)
-            moved = white.T @ squashed / len(white) - rotation * (1 - squashed**2).mean(0)
+            slopes = 1 - np.einsum("ij,ij->j", squashed, squashed) / len(white)
+            moved = white.T @ squashed / len(white) - rotation * slopes
         left, _, right = np.linalg.svd(moved)
         rotation = left @ right
     return rotation

@@ -212,6 +212,8 @@ def _follow(modalities: Mapping[int, Local], sides: np.ndarray, tested: np.ndarr
         n_leaving = int(sides[tested].sum())
         if min(n_leaving, len(tested) - n_leaving) < FEWEST_CELLS:
             return None
+        if np.array_equal(sides, cut.fitted_sides):
+            break
     return cut
 
 

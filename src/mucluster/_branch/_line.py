@@ -66,9 +66,10 @@ class Line:
         # The cells have seen this line, so the sides lie further apart on it than the gap says. The middle is the same.
         contrast = covariates.remove(sides.astype(np.float32))
         seen_gap = projected @ contrast / (contrast @ contrast + TINY)
-        offsets, slope = covariates.fit(seen_gap * (sides - 0.5) - projected)
-        log_odds = projected + offsets[covariates.groups] + slope * covariates.depths + shift
-        offsets = offsets - slope * covariates.mean_depths + shift
+        coefficients = covariates.solver @ (seen_gap * (sides - 0.5) - projected)
+        log_odds = projected + covariates.design @ coefficients + shift
+        slope = coefficients[-1]
+        offsets = coefficients[:-1] - slope * covariates.mean_depths + shift
         used = self.weights != 0
         gaps = (self.weights * self.differences)[used]
         term = Term(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._math._linear import Block, column_moments, count_detected, dense
+from .._math._linear import Block, column_moments, count_detected, dense, take_columns
 from .._space._genes import most_variable
 from ._components import independent_components
 from ._covariates import Covariates
@@ -62,7 +62,7 @@ class Local:
         if is_sparse and values.are_genes:
             keep = most_variable(mean, variance, keep, _N_GENES)
             scale = (variance + min(_RARE_GENE / len(rows), _MOST_DAMPING)).astype(np.float32) ** -0.5
-        block = values.block[:, keep]
+        block = take_columns(values.block, np.flatnonzero(keep))
         if not is_sparse:
             block = _without_ties(block, rng)
         elif values.are_genes:

@@ -28,23 +28,27 @@ def propose(scores: np.ndarray) -> list[Proposal]:
     A type that has a fifth of the cells gives the tails of a Gaussian, so only its skew finds it.
     """
     skewed = scores @ rotate(scores, "skew")
-    skews = np.abs((skewed * skewed * skewed).mean(0))
+    skews = np.abs(np.einsum("ij,ij->j", skewed * skewed, skewed))
+    lines = np.vstack([scores.T, skewed.T[np.argsort(-skews)[:_N_SKEWED]]])
     proposals = []
-    for places in (*scores.T, *skewed.T[np.argsort(-skews)[:_N_SKEWED]]):
-        options = [places > cut for cut in _cuts(places)]
-        options = [sides for sides in options if min(sides.sum(), (~sides).sum()) >= FEWEST_CELLS]
+    for places, cuts in zip(lines, _cuts(lines).tolist(), strict=True):
+        options = [places > cut for cut in sorted(set(cuts))]
+        options = [sides for sides in options if FEWEST_CELLS <= np.count_nonzero(sides) <= len(sides) - FEWEST_CELLS]
         found = [Proposal(sides, valley(places[~sides], places[sides]).significance) for sides in options]
         proposals += sorted(found, key=lambda proposal: -proposal.promise)[:1]
     return proposals
 
 
-def _cuts(places: np.ndarray) -> np.ndarray:
-    """Return the cut that leaves the least variance (Otsu 1979), and the likeliest for two Gaussians of any sizes."""
-    ordered = np.sort(places).astype(np.float64)
-    n_below = np.arange(FEWEST_CELLS, len(ordered) - FEWEST_CELLS + 1)
-    sums = ordered.cumsum()
-    below = sums[n_below - 1]
-    within = ordered @ ordered - below**2 / n_below - (sums[-1] - below) ** 2 / (len(ordered) - n_below)
-    share = n_below / len(ordered)
+def _cuts(lines: np.ndarray) -> np.ndarray:
+    """Return two cuts of each row: that of least variance (Otsu 1979), and the likeliest for two unequal Gaussians."""
+    n_cells = lines.shape[1]
+    ordered = np.sort(lines).astype(np.float64, order="C")
+    allowed = slice(FEWEST_CELLS - 1, n_cells - FEWEST_CELLS)
+    n_below = np.arange(1, n_cells + 1)[allowed]
+    sums = ordered.cumsum(1)
+    below = sums[:, allowed]
+    total = np.square(ordered).sum(1, keepdims=True)
+    within = total - below**2 / n_below - (sums[:, -1:] - below) ** 2 / (n_cells - n_below)
+    share = n_below / n_cells
     likelihood = share * np.log(share) + (1 - share) * np.log1p(-share) - np.log(within.clip(min=TINY)) / 2
-    return np.unique(ordered[n_below[[within.argmin(), likelihood.argmax()]] - 1])
+    return np.take_along_axis(ordered[:, allowed], np.column_stack([within.argmin(1), likelihood.argmax(1)]), 1)

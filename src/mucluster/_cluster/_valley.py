@@ -39,8 +39,8 @@ def valley(left: np.ndarray, right: np.ndarray) -> Valley:
     Gaussian, flat or skewed, has a concave log density, which never does. A small type on the shoulder of a large one
     makes no second mode for the dip to find, but it does make such a valley.
     """
-    start = float(np.median(left))
-    stop = float(np.median(right))
+    start = _median(left)
+    stop = _median(right)
     if stop <= start:
         return Valley(0.0, 0.0, 0.0, start)
     places = (np.concatenate([left, right]) - start) / (stop - start)
@@ -55,6 +55,14 @@ def valley(left: np.ndarray, right: np.ndarray) -> Valley:
     rise, place = max(_lowest(wide, 0), _lowest(_NARROW @ counts + _PSEUDOCOUNT, 1))
     depth = rise + min(abs(math.log(wide[0] / wide[-1])) / 2, _MOST_UNEQUAL)
     return Valley(float(significance), rise, depth, start + place * (stop - start))
+
+
+def _median(places: np.ndarray) -> float:
+    """Return the median. numpy's own takes several times as long as sorting, and a fit asks for thousands."""
+    if not len(places):
+        return math.nan
+    ordered = np.sort(places)
+    return float(ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2
 
 
 def _lowest(density: np.ndarray, n_errors: float) -> tuple[float, float]:

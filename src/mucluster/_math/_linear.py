@@ -74,6 +74,29 @@ def per_entry(block: sparse.csr_matrix, by_row: np.ndarray) -> np.ndarray:
     return np.repeat(by_row, np.diff(block.indptr), axis=0)
 
 
+def per_column(block: sparse.csr_matrix, by_column: np.ndarray) -> np.ndarray:
+    """Repeat each column's value for each of its entries. numpy would first widen the indices."""
+    return torch.from_numpy(by_column.copy()).index_select(0, torch.from_numpy(block.indices)).numpy()
+
+
+def take_columns(block: Block, columns: np.ndarray) -> Block:
+    """Return some columns, given as increasing positions."""
+    if isinstance(block, np.ndarray) or len(columns) > block.shape[1] / 2:
+        return block[:, columns]
+    # scipy branches on each entry, which costs twice as much when the processor cannot guess the way.
+    new_columns = np.full(block.shape[1], -1, np.int32)
+    new_columns[columns] = np.arange(len(columns))
+    moved = per_column(block, new_columns)
+    kept = np.flatnonzero(moved >= 0)
+    parts = (block.data.take(kept), moved.take(kept), np.searchsorted(kept, block.indptr))
+    return sparse.csr_matrix(parts, (block.shape[0], len(columns)))
+
+
+def take_logs(values: np.ndarray) -> np.ndarray:
+    """Replace each value by its log1p. Without AVX-512, numpy takes seven times as long as torch."""
+    return torch.from_numpy(values).log1p_().numpy()
+
+
 def row_sums(block: sparse.csr_matrix, values: np.ndarray) -> np.ndarray:
     """Sum, by row, `values` that stand in the place of a block's entries."""
     sums = np.zeros(block.shape[0], values.dtype)
@@ -99,7 +122,7 @@ def count_detected(block: Block) -> np.ndarray:
     """Return the number of values in each column that are not zero."""
     if isinstance(block, np.ndarray):
         return np.count_nonzero(block, axis=0)
-    return np.bincount(block.indices, minlength=block.shape[1])
+    return torch.bincount(torch.from_numpy(block.indices), minlength=block.shape[1]).numpy()
 
 
 def column_moments(block: Block) -> tuple[np.ndarray, np.ndarray]:

@@ -12,7 +12,7 @@ from ._kmeans import kmeans
 from ._linear import BLOCK_ENTRIES, GPU_BLOCK_FACTOR
 from ._threads import in_parallel
 
-_FOLD = 16  # Columns whose minimum is taken before selecting: one AVX-512 register of float32.
+_FOLD = 8  # Columns whose minimum is taken before selecting. The fastest for lists of 1,000 to 7,000 points.
 _FEWEST_ROWS = 16  # A thinner product wastes the processor's vector units.
 
 # The approximate search, an inverted file. These values find over 95% of the neighbours of clustered points.
@@ -31,36 +31,59 @@ _JACCARD_BLOCKS = 16  # That a thread takes at a time.
 
 
 def nearest(queries: torch.Tensor, points: torch.Tensor, k: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return the distances to each query's `k` nearest points, nearest first, and their positions. Exact."""
+    """Return the distances to each query's `k` nearest points, nearest first, and their positions.
+
+    It is exact, but distances that agree to about four digits count as equal.
+    """
     centre = points.mean(0)
     points = points - centre
-    # With a column of ones on the queries, one product gives |p|^2 - 2 q.p.
-    table = torch.cat([-2 * points, points.square().sum(1, keepdim=True)], 1)
+    # With the same two columns on the queries, but swapped, one product gives |p|^2 - 2 q.p + |q|^2.
+    norms = points.square().sum(1, keepdim=True)
+    table = torch.cat([-2 * points, norms, torch.ones_like(norms)], 1)
     table = pad(table, (0, 0, 0, -len(points) % _FOLD))
-    table[len(points) :, -1] = torch.finfo(table.dtype).max
+    table[len(points) :, -2] = torch.finfo(table.dtype).max
     budget = BLOCK_ENTRIES * (GPU_BLOCK_FACTOR if queries.is_cuda else 1)
     n_rows = max(_FEWEST_ROWS, budget // len(table))
 
     def search(block: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         block = block - centre
-        best, found = _smallest(pad(block, (0, 1), value=1) @ table.T, k)
-        return best + block.square().sum(1, keepdim=True), found
+        own_norms = block.square().sum(1, keepdim=True)
+        squares = torch.cat([block, torch.ones_like(own_norms), own_norms], 1) @ table.T
+        found = _smallest(squares, k)
+        return squares.gather(1, found), found
 
     squares, positions = zip(*in_parallel(search, queries.split(n_rows), on_gpu=queries.is_cuda), strict=True)
     return torch.cat(squares).clamp_(min=0).sqrt_(), torch.cat(positions)
 
 
-def _smallest(scores: torch.Tensor, k: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """Select the k smallest of each row. They lie in the k groups of columns with the smallest minima."""
-    n_groups = scores.shape[1] // _FOLD
+def _smallest(squares: torch.Tensor, k: int) -> torch.Tensor:
+    """Return the columns of each row's k smallest values. They lie in the k groups with the smallest minima."""
+    n_groups = squares.shape[1] // _FOLD
     if n_groups < 2 * k:
-        return scores.topk(k, largest=False)
-    minima = scores.view(len(scores), _FOLD, n_groups).amin(1)
-    groups = minima.topk(k, largest=False, sorted=False).indices
-    offsets = n_groups * torch.arange(_FOLD, device=scores.device)
-    columns = (groups[:, None, :] + offsets[:, None]).flatten(1)
-    best, which = scores.gather(1, columns).topk(k, largest=False)
-    return best, columns.gather(1, which)
+        return _select(squares, k)
+    folded = squares.view(len(squares), _FOLD, n_groups)
+    groups = _select(folded.amin(1), k)
+    candidates = folded.gather(2, groups[:, None].expand(-1, _FOLD, -1))
+    chosen = _select(candidates.flatten(1), k)
+    places = torch.arange(_FOLD * k, device=squares.device)
+    return (places // k * n_groups).take(chosen) + groups.gather(1, (places % k).take(chosen))
+
+
+def _select(squares: torch.Tensor, k: int) -> torch.Tensor:
+    """Return the columns of each row's k smallest values, in order. Of equal ones, the first wins on every device."""
+    # Positive floats are in the order of their bits. With its column in the last bits, a value is sorted on its own,
+    # which numpy does in vector registers, several times faster than any selection that also moves positions.
+    n_columns = squares.shape[1]
+    column_bits = 2 ** (n_columns - 1).bit_length() - 1
+    keys = squares.view(torch.int32) & ~column_bits
+    keys |= torch.arange(n_columns, dtype=torch.int32, device=keys.device)
+    if keys.is_cuda:
+        keys = keys.topk(k, largest=False).values
+    else:
+        keys.numpy().partition(k - 1)
+        keys = keys[:, :k]
+        keys.numpy().sort()
+    return (keys & column_bits).long()
 
 
 def neighbors(points: torch.Tensor, k: int, backend: Backend) -> tuple[torch.Tensor, torch.Tensor]:

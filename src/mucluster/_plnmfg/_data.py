@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from torch.nn.functional import pad
 
 from .._math._backend import Backend, host
 from .._math._linear import BLOCK_ENTRIES, GPU_BLOCK_FACTOR, Operator, entries
+from .._math._threads import in_parallel
 from .._space._cells import Features
 
 _FEWEST_ROWS = 128  # A thinner block wastes the processor's vector units.
@@ -75,40 +76,54 @@ class Data:
         cross = self.operator @ u.T + self.offsets @ (u @ self.basis).T
         cross = cross.T.contiguous()
         error = self.sum_of_squares + (torch.addmm(cross, u @ u.T, v, beta=-2) * v).sum(dtype=torch.float64)
-        for cells, features, s in self.imputed(u, v):
-            cross.index_add_(1, cells, u[:, features] @ s)
-            error -= torch.dot(s.flatten(), s.flatten())  # What soft-thresholding saves, net of its penalty.
+
+        def products(cells: torch.Tensor, features: torch.Tensor, s: torch.Tensor) -> tuple[torch.Tensor, ...]:
+            return cells, u[:, features] @ s, torch.dot(s.flatten(), s.flatten())
+
+        for cells, product, saving in self.map_imputed(products, u, v):
+            cross.index_add_(1, cells, product)
+            error -= saving  # What soft-thresholding saves, net of its penalty.
         return cross, max(float(error), 0.0)
 
     def for_loadings(self, u: torch.Tensor | None, v: torch.Tensor) -> torch.Tensor:
         """Return ``V (X + S)'``, with S at its optimum for `u`, or zero before there are loadings."""
         cross = self.operator.T @ v.T + self.basis @ (v @ self.offsets).T
-        if u is not None:
-            for cells, features, s in self.imputed(u, v):
-                cross[features] += s @ v[:, cells].T
+
+        def products(cells: torch.Tensor, features: torch.Tensor, s: torch.Tensor) -> tuple[torch.Tensor, ...]:
+            return features, s @ v.index_select(1, cells).T
+
+        for features, product in [] if u is None else self.map_imputed(products, u, v):
+            cross.index_add_(0, features, product)
         return cross.T.contiguous()
 
-    def imputed(self, u: torch.Tensor, v: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]:
-        """Yield blocks of S as (cells, features, values): ``max(U V - X - eta u / 2, 0)`` at unobserved entries."""
+    def map_imputed[T](
+        self, function: Callable[[torch.Tensor, torch.Tensor, torch.Tensor], T], u: torch.Tensor, v: torch.Tensor
+    ) -> list[T]:
+        """Call ``function(cells, features, values)`` on each block of S.
+
+        S is ``max(U V - X - eta u / 2, 0)`` at unobserved entries.
+        """
         if not self.imputes:
-            return
+            return []
         # At an unobserved entry, all three terms are one product of a row for the cell and a row for the feature.
         by_cell = torch.cat([v.T, -self.offsets, -self.thresholds[:, None]], 1)
         by_feature = torch.cat([u.T, self.basis, torch.ones_like(u[:1].T)], 1)
         by_sign = torch.cat([by_feature.clamp(min=0), by_feature.clamp(max=0)], 1)
-        for observed in self._observed:
-            block = by_cell[observed.cells]
+
+        def impute(observed: _Observed) -> T:
+            block = by_cell.index_select(0, observed.cells)
             # Skip the features that even the most favourable mix of these cells could not lift over the threshold.
             highest = by_sign @ torch.cat([block.amax(0), block.amin(0)])
             features = (highest > 0).nonzero().flatten()
-            if not len(features):
-                continue
             s = pad(by_feature[features], (0, 0, 0, 1)) @ block.T  # The last row stands for the skipped features.
-            row_of_feature = torch.full((len(by_feature),), len(features), dtype=torch.int32, device=u.device)
-            row_of_feature[features] = torch.arange(len(features), dtype=torch.int32, device=u.device)
-            places = torch.add(observed.rows, row_of_feature.index_select(0, observed.columns), alpha=len(block))
-            s.view(-1).scatter_(0, places.long(), 0)
-            yield observed.cells, features, s[:-1].clamp_(min=0)
+            if len(features):
+                row_of_feature = torch.full((len(by_feature),), len(features), dtype=torch.int32, device=u.device)
+                row_of_feature[features] = torch.arange(len(features), dtype=torch.int32, device=u.device)
+                places = torch.add(observed.rows, row_of_feature.index_select(0, observed.columns), alpha=len(block))
+                s.view(-1).scatter_(0, places.long(), 0)
+            return function(observed.cells, features, s[:-1].clamp_(min=0))
+
+        return in_parallel(impute, self._observed, on_gpu=u.is_cuda)
 
     @cached_property
     def _observed(self) -> list[_Observed]:
@@ -116,7 +131,7 @@ class Data:
         values = self.operator.block
         n_cells, n_features = values.shape
         device = self.backend.device
-        budget = BLOCK_ENTRIES * (GPU_BLOCK_FACTOR if self.thresholds.is_cuda else 1)
+        budget = BLOCK_ENTRIES * GPU_BLOCK_FACTOR if self.thresholds.is_cuda else BLOCK_ENTRIES // 2
         n_blocks = min(n_cells // _FEWEST_ROWS + 1, max(2, n_cells * n_features // budget))
         blocks = []
         for cells in np.array_split(np.argsort(host(self.thresholds), kind="stable"), n_blocks):

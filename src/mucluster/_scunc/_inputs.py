@@ -54,7 +54,7 @@ class Scaling:
         factor = backend.tensor(self.factor)
         if self.features == "reduced":
             table = (cells.joint[backend.index(chosen)] - offset) * factor
-            return lambda rows: table[backend.index(rows)]
+            return lambda rows: table.index_select(0, backend.index(rows))
         modalities = [cells.features(m, chosen, backend) for m in range(len(self.widths))]
 
         def read(rows: np.ndarray) -> torch.Tensor:

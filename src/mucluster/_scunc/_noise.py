@@ -45,7 +45,7 @@ class Halves:
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """Return one half of some cells, and the other. Other values get Gaussian noise in the first."""
         signs = backend.tensor(backend.rng.choice([-strength, strength], (len(rows), 1)))
-        difference = signs * self.differences[backend.index(rows)]
+        difference = signs * self.differences.index_select(0, backend.index(rows))
         shown = torch.addcmul(x + difference, self.spreads, backend.normal(*x.shape), value=strength)
         return shown, x - difference
 

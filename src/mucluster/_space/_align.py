@@ -14,6 +14,7 @@ from diptest import diptest
 
 from .._math._backend import TINY, Backend, host
 from .._math._neighbors import nearest
+from .._math._threads import in_parallel
 from ._batch import SAMPLE, Batch, Correction, counterparts
 from ._panels import Panels
 from ._reduce import Reducer
@@ -72,7 +73,9 @@ def fit_batches(
         in_batch = batches == code
         own = {m: side.keep(in_batch, backend) for m, side in enumerate(modalities)}
         own = {m: side for m, side in own.items() if len(side.points)}
-        found = {m: _align(side, aligned[m], is_aligned, reducers[m], backend) for m, side in own.items()}
+        jobs = [(side, aligned[m], is_aligned, reducers[m], backend.fork()) for m, side in own.items()]
+        results = in_parallel(lambda job: _align(*job), jobs, on_gpu=backend.device.type == "cuda")
+        found = dict(zip(own, results, strict=True))
         corrections = {m: correction for m, (correction, _) in found.items()}
         # Genes and proteins have the clearest markers, so the other modalities judge only where those are absent.
         judges = [m for m in own if reducers[m].normaliser.is_logarithmic] or list(own)

@@ -70,7 +70,7 @@ class Correction:
             overall = gaps.mean(0)
             shifts += overall
             if step >= _RIGID_ROUNDS:
-                votes = membership[cells]
+                votes = membership.index_select(0, cells)
                 shifts += votes.T @ (gaps - overall) / (votes.sum(0)[:, None] + _CAUTION * k)
         return cls(host(centres), host(shifts), width)
 
@@ -126,4 +126,4 @@ def _mutual_pairs(
     if trim:  # Two types that each lack a counterpart can be each other's nearest, but only from afar.
         mutual &= distances <= _FARTHEST_PAIR * distances[mutual].median()
     cells, ranks = mutual.nonzero(as_tuple=True)
-    return cells, reference[partners[cells, ranks]] - points[cells]
+    return cells, reference.index_select(0, partners[cells, ranks]) - points.index_select(0, cells)

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import ndimage, sparse
 
 from .._math._backend import TINY, Backend, host
-from .._math._linear import Operator, noise_edge, principal_axes
+from .._math._linear import Operator, noise_edge, per_column, principal_axes, take_columns
 
 N_VARIABLE = 2000
 """The default of Seurat, and of scanpy's tutorials. A matrix of no more genes is a panel, and is used whole."""
@@ -65,8 +65,8 @@ def highest(score: np.ndarray, usable: np.ndarray, n: int) -> np.ndarray:
 def _components(genes: Genes, chosen: np.ndarray, backend: Backend) -> tuple[np.ndarray, np.ndarray]:
     """Return the standardised scores, less depth, on the axes that noise does not explain. Also their variances."""
     scale = genes.scale[chosen].astype(np.float32)
-    block = genes.values[:, chosen]
-    block.data *= scale[block.indices]
+    block = sparse.csr_matrix(take_columns(genes.values, np.flatnonzero(chosen)))
+    block.data *= per_column(block, scale)
     axes, variances = principal_axes(block, genes.mean[chosen] * scale, _N_AXES, backend)
     edge = noise_edge(float(np.mean(genes.variance[chosen] * scale**2)), *block.shape)
     n_axes = max(1, int((variances > edge).sum()))

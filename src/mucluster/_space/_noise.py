@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
+from scipy import sparse
 
 from .._math._backend import Backend, host
+from .._math._threads import in_parallel
 from ._cells import JointCells
-from ._thin import can_be_thinned, compact, thin
+from ._normalise import Normaliser
+from ._reduce import Reducer
+from ._thin import can_be_thinned, compact, halve
 
 
 def counting_noise(cells: JointCells, chosen: np.ndarray, backend: Backend, *, only_genes: bool = False) -> np.ndarray:
@@ -27,12 +33,17 @@ def counting_noise(cells: JointCells, chosen: np.ndarray, backend: Backend, *, o
             if not len(rows) or not can_be_thinned(reducer.normaliser, part.encoding):
                 continue
             normaliser, counts = compact(reducer.normaliser, part.read(chosen[rows]))
-            first = thin(counts, np.full(len(rows), 1 / 2), backend)
-            second = counts - first
+            first, second = halve(counts, backend)
             has_both = (first.getnnz(1) > 0) & (second.getnnz(1) > 0)
             if not has_both.any():
                 continue
-            scores = [reducer.scores(*normaliser(half[has_both]), backend) for half in (first, second)]
+            scores = in_parallel(partial(_scores, reducer, normaliser, has_both, backend), (first, second))
             points = [weighting(backend.tensor(own), backend) for own in scores]
             noise[rows[has_both]] = host(points[0] - points[1]) / 2
     return np.hstack(parts)
+
+
+def _scores(
+    reducer: Reducer, normaliser: Normaliser, rows: np.ndarray, backend: Backend, half: sparse.csr_matrix
+) -> np.ndarray:
+    return reducer.scores(*normaliser(half if rows.all() else half[rows]), backend)

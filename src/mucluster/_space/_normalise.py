@@ -10,7 +10,20 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from .._math._linear import Block, count_detected, dense, entries, per_entry, row_sums, stack, widen, with_entries
+from .._math._linear import (
+    Block,
+    count_detected,
+    dense,
+    entries,
+    per_column,
+    per_entry,
+    row_sums,
+    stack,
+    take_columns,
+    take_logs,
+    widen,
+    with_entries,
+)
 from ._encoding import Encoding
 from ._levels import Levels
 from ._views import Kind, Modality
@@ -124,7 +137,8 @@ class Normaliser:
         values, depth = self.unscaled(block)
         if isinstance(values, np.ndarray):
             return values * self.scale, depth
-        values.data *= self.scale[values.indices]
+        if (self.scale != 1).any():
+            values.data *= per_column(values, self.scale)
         if self.transform == "tfidf":
             lengths = np.sqrt(row_sums(values, values.data**2) / np.float32(self.target))
             values.data /= per_entry(values, lengths)
@@ -132,7 +146,7 @@ class Normaliser:
 
     def unscaled(self, block: Block) -> tuple[Block, np.ndarray]:
         """Normalise without the factors per feature. Return new values, and each cell's depth."""
-        chosen = block if len(self.features) == block.shape[1] else block[:, self.features]
+        chosen = block if len(self.features) == block.shape[1] else take_columns(block, self.features)
         if self.transform == "tfidf":
             opened = self._opened(chosen)
             return opened, np.diff(opened.indptr).astype(np.float32) / np.float32(self.target)
@@ -140,10 +154,10 @@ class Normaliser:
             return self._clipped(chosen), np.ones(block.shape[0], np.float32)
         sizes = self._size_factors(block)
         if not self.is_sparse:
-            return np.log1p(dense(chosen) / sizes[:, None]), sizes
+            return take_logs(dense(chosen) / sizes[:, None]), sizes
         counts = sparse.csr_matrix(chosen)
         values = counts.data / per_entry(counts, sizes)
-        return with_entries(counts, np.log1p(values, out=values)), sizes
+        return with_entries(counts, take_logs(values)), sizes
 
     def restore(self, values: np.ndarray, chosen: np.ndarray, block: Block) -> np.ndarray:
         """Map normalised values of the `chosen` features back to the decoded units of the cells in `block`."""
@@ -172,7 +186,7 @@ class Normaliser:
 
     def _size_factors(self, block: Block) -> np.ndarray:
         if self.transform == "clr":
-            logs = np.log1p(dense(block))
+            logs = take_logs(dense(block).copy())
             mean_log = logs.mean(1) if self.log_weights is None else np.einsum("ij,j->i", logs, self.log_weights)
             return np.exp(mean_log) / np.float32(self.target)
         if self.transform == "log":
