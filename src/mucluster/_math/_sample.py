@@ -10,7 +10,7 @@ from ._neighbors import nearest
 
 _LANDMARKS = 512  # A group of under 0.5% of the points then has fewer than three of them, so it is remote.
 _LANDMARK_RANK = 3
-_REMOTE_SHARE = 8  # The remote points add at most an eighth to the sample.
+_REMOTE_SHARE = 4  # The remote points add at most a quarter to the sample.
 _SMALLEST_GROUP = 10
 _TIGHT = 0.6  # A lone outlier is about as far from other outliers as from the bulk: a ratio of 1 or more.
 
@@ -37,9 +37,19 @@ def sample_with_rare(points: torch.Tensor, size: int, backend: Backend) -> np.nd
         return uniform
     landmarks = backend.sample_rows(points, _LANDMARKS)
     remoteness = nearest(points, landmarks, _LANDMARK_RANK)[0][:, -1]
-    remote = remoteness.topk(max(size // _REMOTE_SHARE, _SMALLEST_GROUP)).indices
-    candidates = points[remote]
+    n_remote = max(size // _REMOTE_SHARE, _SMALLEST_GROUP)
+    ranked = remoteness.topk(min(2 * n_remote, len(points)))
+    distances, neighbors = nearest(points[ranked.indices], points[ranked.indices], _SMALLEST_GROUP)
     # A member of a rare group is much closer to the other remote points than to the bulk.
-    radius = nearest(candidates, candidates, _SMALLEST_GROUP)[0][:, -1]
-    in_group = radius < _TIGHT * remoteness[remote]
-    return np.union1d(uniform, host(remote[in_group]))
+    is_tight = distances[:, -1] < _TIGHT * ranked.values
+    # So is the tail of a large group. Drawn in full, it would be denser than its base, and pass for a type.
+    is_whole = _walk_inwards(neighbors) < n_remote
+    return np.union1d(uniform, host(ranked.indices[is_tight & is_whole]))
+
+
+def _walk_inwards(neighbors: torch.Tensor) -> torch.Tensor:
+    """Step from each point to its least remote neighbour, and return where that ends. The most remote come first."""
+    ends = neighbors.amax(1).maximum(torch.arange(len(neighbors), device=neighbors.device))
+    while not torch.equal(ends, ends[ends]):
+        ends = ends[ends]
+    return ends
