@@ -95,7 +95,7 @@ def test_shallow_cells_lie_where_their_type_does():
     reducer = Reducer.fit(modality, Backend.create())[0]
 
     def gap(reducer):
-        scores = pd.DataFrame(reducer.project(modality, Backend.create()))
+        scores = pd.DataFrame(reducer.project(modality, Backend.create()).numpy())
         means = scores.groupby([is_shallow, mdata.obs["cell_type"].to_numpy()]).mean()
         return np.linalg.norm(means.loc[True] - means.loc[False])
 

@@ -52,17 +52,18 @@ class Local:
         rows = np.flatnonzero(panels.have_all(usual))
         if len(rows) < len(panels.of_cells):
             values = values.keep_rows(rows)
-        mean, variance = column_moments(values.block)
-        keep = usual & (variance > 0) & (count_detected(values.block) >= _MIN_DETECTED)
+        block = values.block[values.rows]
+        mean, variance = column_moments(block)
+        keep = usual & (variance > 0) & (count_detected(block) >= _MIN_DETECTED)
         if len(rows) < 2 * FEWEST_CELLS or not keep.any():
             return None
 
-        is_sparse = not isinstance(values.block, np.ndarray)
+        is_sparse = not isinstance(block, np.ndarray)
         scale = np.ones(len(keep), np.float32)
         if is_sparse and values.are_genes:
             keep = most_variable(mean, variance, keep, _N_GENES)
             scale = (variance + min(_RARE_GENE / len(rows), _MOST_DAMPING)).astype(np.float32) ** -0.5
-        block = take_columns(values.block, np.flatnonzero(keep))
+        block = take_columns(block, np.flatnonzero(keep))
         if not is_sparse:
             block = _without_ties(block, rng)
         elif values.are_genes:

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._math._linear import Block
 from .._space._cells import JointCells
-from .._space._normalise import read_normalised
+from .._space._normalise import read_as_stored
 from .._space._panels import Panels
 
 _LEAST_GIVEN_WEIGHT = 0.5  # Of an equal share. The user wants no types from a modality that was given less.
@@ -19,6 +19,9 @@ class Values:
     """One modality of some cells, with all the features that a branch may choose from."""
 
     block: Block
+    """Of the whole sample."""
+    rows: np.ndarray
+    """Of these cells in it."""
     log_depths: np.ndarray
     panels: Panels
     batches: np.ndarray
@@ -29,9 +32,10 @@ class Values:
         """Read modality `m` of a sample."""
         fitted = cells.modalities[m].with_all_genes()
         normaliser = fitted.reducer.normaliser
-        block, depths = read_normalised(fitted.by_panel(cells.views), normaliser, sample)
+        block, rows, depths = read_as_stored(fitted.by_panel(cells.views), normaliser, sample)
         return cls(
             block=block,
+            rows=rows,
             log_depths=log_depths(depths),
             panels=fitted.panels(cells.views).keep_cells(sample),
             batches=cells.views.batches[sample],
@@ -42,7 +46,7 @@ class Values:
         """Narrow to some rows, given as positions."""
         return replace(
             self,
-            block=self.block[rows],
+            rows=self.rows[rows],
             log_depths=self.log_depths[rows],
             panels=self.panels.keep_cells(rows),
             batches=self.batches[rows],

@@ -21,6 +21,7 @@ from ._settings import Flavor
 _CELLS_PER_NEIGHBOR = 8  # In a small data set, a list stays within a type of an eighth of the cells.
 _FEWEST_NEIGHBORS = 5
 _SMALLEST_LEAF = 5  # The dip test needs four values.
+_JOINING_NEIGHBORS = 4  # Following all of them would take five times as long.
 _LEIDEN_ITERATIONS = 2  # What scanpy recommends with igraph.
 
 
@@ -62,19 +63,20 @@ def build_graph(points: torch.Tensor, n_neighbors: int, backend: Backend, *, con
     """Link each point to its neighbours, fewer of them in a small data set, and `connect` the parts that result."""
     n = len(points)
     k = min(int(n_neighbors), max(_FEWEST_NEIGHBORS, n // _CELLS_PER_NEIGHBOR))
-    transformer = _Transformer(*map(host, neighbors(points, k, backend)))
-    with quiet_scanpy():
-        # The class behind sc.pp.neighbors. Only here can scanpy 1.11 skip its own weights, which would be discarded.
-        search = sc.Neighbors(AnnData(host(points)))
-        search.compute_neighbors(k, n_pcs=0, transformer=transformer, method=None)
-    positions = search.distances.indices.reshape(n, k)
-    distances = search.distances.data.reshape(n, k)
+    distances, positions = neighbors(points, k, backend)
     if connect:
         _bridge(points, positions, distances, backend)
-    overlaps = host(jaccard(backend.index(positions)))
-    halves = _lists_to_csr(overlaps[:, 1:] / 2, positions[:, 1:])
+    weights = host(jaccard(positions)[:, 1:] / 2)
+    transformer = _Transformer(host(distances), host(positions.int()))
+    del positions
+    with quiet_scanpy():
+        # The class behind sc.pp.neighbors. Only here can scanpy 1.11 skip its own weights, which would be discarded.
+        search = sc.Neighbors(AnnData(host(points[:, :1])))  # The other columns can stay on the device.
+        search.compute_neighbors(k, n_pcs=0, transformer=transformer, method=None)
+    lists = search.distances.indices.reshape(n, k)
+    halves = _lists_to_csr(weights, lists[:, 1:])
     halves.sort_indices()
-    return Graph(positions, distances, halves + halves.T.tocsr())
+    return Graph(lists, search.distances.data.reshape(n, k), halves + halves.T.tocsr())
 
 
 def contract(graph: sparse.csr_matrix, cells: np.ndarray) -> sparse.csr_matrix:
@@ -149,12 +151,12 @@ def _lists_to_csr(values: np.ndarray, positions: np.ndarray) -> sparse.csr_matri
     return sparse.csr_matrix((values.ravel(), positions.ravel(), np.arange(n + 1) * k), (n, n))
 
 
-def _bridge(points: torch.Tensor, positions: np.ndarray, distances: np.ndarray, backend: Backend) -> None:
+def _bridge(points: torch.Tensor, positions: torch.Tensor, distances: torch.Tensor, backend: Backend) -> None:
     """Tie each separate part to the nearest earlier one, through the last neighbour of one of its points.
 
     muon's UMAP and scanpy's PAGA fail on a graph that falls into many parts.
     """
-    n_parts, parts = connected_components(_lists_to_csr(distances, positions), connection="weak")
+    n_parts, parts = _find_parts(positions)
     if n_parts == 1:
         return
     groups = backend.index(parts)
@@ -162,8 +164,21 @@ def _bridge(points: torch.Tensor, positions: np.ndarray, distances: np.ndarray, 
     members = groups.argsort(stable=True).split(sizes.tolist())
     for part in range(1, n_parts):
         other = int((means[:part] - means[part]).norm(dim=1).argmin())
-        to_other = (points[members[part]] - means[other]).norm(dim=1)
+        to_other = points.index_select(0, members[part]).sub_(means[other]).norm(dim=1)
         start = int(members[part][to_other.argmin()])
-        gap, end = (points[members[other]] - points[start]).norm(dim=1).min(0)
-        positions[start, -1] = int(members[other][end])
-        distances[start, -1] = float(gap)
+        gap, end = points.index_select(0, members[other]).sub_(points[start]).norm(dim=1).min(0)
+        positions[start, -1] = members[other][end]
+        distances[start, -1] = gap
+
+
+def _find_parts(positions: torch.Tensor) -> tuple[int, np.ndarray]:
+    """Return the number of connected parts, and each point's. The first few neighbours already join nearly all."""
+    first = host(positions[:, :_JOINING_NEIGHBORS])
+    n_pieces, pieces = connected_components(_lists_to_csr(np.ones(first.shape), first), directed=False)
+    own = torch.from_numpy(pieces).to(positions.device)
+    reached = own.index_select(0, positions.flatten()).view_as(positions)
+    cells, ranks = (reached != own[:, None]).nonzero(as_tuple=True)
+    ends = (host(own[cells]), host(reached[cells, ranks]))
+    links = sparse.coo_matrix((np.ones(len(cells)), ends), (n_pieces, n_pieces))
+    n_parts, parts = connected_components(links, directed=False)
+    return n_parts, parts[pieces]

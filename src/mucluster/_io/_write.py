@@ -12,7 +12,8 @@ from scipy import sparse
 from .. import _log
 from .._cluster._graph import Graph
 from .._plnmfg._embedder import Programmes
-from .._space._cells import JointCells
+from .._space._joint import JointSpace
+from .._space._views import Views
 from ._handler import Data, DataHandler
 from ._raw import var_positions
 from ._slots import earlier_slots, label_slots, own_suffixes, result_slots
@@ -50,14 +51,16 @@ def as_labels(numbers: np.ndarray) -> pd.Categorical:
     return pd.Categorical.from_codes(codes, pd.Index([str(number) for number in used], dtype=object))
 
 
-def spread_loadings(handler: DataHandler, cells: JointCells, programmes: Sequence[Programmes]) -> dict[str, np.ndarray]:
+def spread_loadings(
+    handler: DataHandler, views: Views, space: JointSpace, programmes: Sequence[Programmes]
+) -> dict[str, np.ndarray]:
     """Spread each modality's loadings over its var, with zeros for the features that were not used.
 
     Those of a generic table are in its own units.
     """
     tables: dict[str, np.ndarray] = {}
-    for fitted, own in zip(cells.modalities, programmes, strict=True):
-        modality = cells.views.modalities[fitted.name]
+    for fitted, own in zip(space.modalities, programmes, strict=True):
+        modality = views.modalities[fitted.name]
         if modality.place.startswith("obsm"):
             continue
         adata = handler.adata(fitted.name)
@@ -79,6 +82,7 @@ def write(handler: DataHandler, key: str, slots: Slots, *, copy: bool) -> Data |
     data = handler.data
     rows = np.full(data.n_obs, -1)
     rows[slots.positions] = slots.rows
+    graphs = _graphs(key, slots, rows)  # First, as they take the most memory to make.
     labels = {key: slots.labels} | {f"{key}_{suffix}": values for suffix, values in slots.levels.items()}
     own_labels = {}
     own_embeddings = {}
@@ -96,15 +100,6 @@ def write(handler: DataHandler, key: str, slots: Slots, *, copy: bool) -> Data |
     embeddings = {} if slots.embedding is None else {f"X_{key}": _take(slots.embedding, rows)}
     if slots.umap is not None:
         embeddings[f"X_{key}_umap"] = _take(slots.umap, rows)
-    graphs = {}
-    if slots.graph is not None:
-        has_row = slots.rows >= 0
-        originals = slots.positions[has_row][np.unique(slots.rows[has_row], return_index=True)[1]]
-        connectivities = _reindex(slots.graph.connectivities, originals, rows)
-        if len(originals) < has_row.sum():  # A copy has its original's neighbours, and they must have it too.
-            connectivities = connectivities.maximum(connectivities.T)
-        graphs[f"{key}_connectivities"] = connectivities
-        graphs[f"{key}_distances"] = _reindex(slots.graph.distance_matrix(), originals, rows)
     records = _records(key, slots, for_muon=bool(handler.tables))
 
     _forget(handler, key, slots)
@@ -160,6 +155,19 @@ def write_column(
 
 def _take(values: np.ndarray | pd.Categorical, rows: np.ndarray) -> np.ndarray | pd.Categorical:
     return pd.api.extensions.take(values, rows, allow_fill=True)
+
+
+def _graphs(key: str, slots: Slots, rows: np.ndarray) -> dict[str, sparse.csr_matrix]:
+    """Return the entries of obsp, given each cell's row."""
+    if slots.graph is None:
+        return {}
+    has_row = slots.rows >= 0
+    originals = slots.positions[has_row][np.unique(slots.rows[has_row], return_index=True)[1]]
+    connectivities = _reindex(slots.graph.connectivities, originals, rows)
+    if len(originals) < has_row.sum():  # A copy has its original's neighbours, and they must have it too.
+        connectivities = connectivities.maximum(connectivities.T)
+    distances = _reindex(slots.graph.distance_matrix(), originals, rows)
+    return {f"{key}_connectivities": connectivities, f"{key}_distances": distances}
 
 
 def _records(key: str, slots: Slots, *, for_muon: bool) -> dict[str, object]:

@@ -42,6 +42,10 @@ class Backend:
         """Put an array of positions on the device."""
         return torch.from_numpy(np.require(array, np.int64, ["C", "W"])).to(self.device)
 
+    def zeros(self, *shape: int) -> torch.Tensor:
+        """Return float32 zeros."""
+        return torch.zeros(shape, dtype=torch.float32, device=self.device)
+
     def identity(self, n: int) -> torch.Tensor:
         """Return the identity matrix."""
         return torch.eye(n, dtype=torch.float32, device=self.device)

@@ -106,10 +106,24 @@ def row_sums(block: sparse.csr_matrix, values: np.ndarray) -> np.ndarray:
 
 
 def stack(blocks: list[Block]) -> Block:
-    """Join blocks of rows."""
+    """Join blocks of rows. Sparse ones may fill much of the memory, so each leaves the list once it is copied."""
     if len(blocks) == 1:
         return blocks[0]
-    return sparse.vstack(blocks, format="csr") if sparse.issparse(blocks[0]) else np.concatenate(blocks)
+    return np.concatenate(blocks) if isinstance(blocks[0], np.ndarray) else _stack_sparse(blocks)
+
+
+def _stack_sparse(blocks: list[sparse.csr_matrix]) -> sparse.csr_matrix:
+    width = blocks[0].shape[1]
+    offsets = np.concatenate([[0], *(block.getnnz(1) for block in blocks)]).cumsum()
+    stop = offsets[-1]
+    values = np.empty(stop, np.float32)
+    columns = np.empty(stop, np.int32)
+    while blocks:
+        block = blocks.pop()
+        values[stop - block.nnz : stop] = block.data
+        columns[stop - block.nnz : stop] = block.indices
+        stop -= block.nnz
+    return sparse.csr_matrix((values, columns, offsets), (len(offsets) - 1, width))
 
 
 def indicator(labels: np.ndarray, n_groups: int) -> sparse.csr_matrix:

@@ -7,7 +7,7 @@ import re
 import numpy as np
 from scipy import sparse
 
-from .._math._backend import TINY, Backend
+from .._math._backend import TINY, Backend, host
 from .._math._linear import Block, column_moments, dense
 from .._math._sample import evenly
 from .._space._reduce import Reducer
@@ -115,7 +115,7 @@ def _explained_share(has: np.ndarray, cells: np.ndarray, others: list[Modality])
             continue
         backend = Backend.create()
         reducer = Reducer.fit(narrowed, backend)[0]
-        scores = reducer.scores(*reducer.normaliser(values), backend)
+        scores = host(reducer.scores(*reducer.normaliser(values), backend))
         design = np.column_stack([np.ones(len(scores)), scores[:, : len(scores) // _CELLS_PER_PREDICTOR]])
         tags = has[shared].astype(float)
         residuals = tags - design @ np.linalg.lstsq(design, tags, rcond=None)[0]

@@ -9,8 +9,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+import torch
+from torch.nn.functional import pad
 
-from .._math._backend import TINY
+from .._math._backend import TINY, Backend
 
 _N_KNOTS = 7  # About one for each doubling over the range of a droplet experiment.
 _LEADING = 5  # The bias differs between lineages, which these components tell even in a shallow cell.
@@ -64,13 +66,14 @@ class DepthBias:
         coefficients = solution.reshape(_N_KNOTS, -1, n_components) / units[:, None]
         return cls(knots, (coefficients - np.tensordot(usual, coefficients, 1)).astype(np.float32))
 
-    def remove(self, scores: np.ndarray, depths: np.ndarray) -> np.ndarray:
+    def remove(self, scores: torch.Tensor, depths: np.ndarray, backend: Backend) -> torch.Tensor:
         """Return the scores without the bias."""
         if not len(self.knots):
             return scores
-        weights = _interpolation(self.knots, depths)
-        terms = weights[:, :, None] * _leading(scores, self.coefficients.shape[1] - 1)[:, None]
-        return scores - np.einsum("ij,jk->ik", terms.reshape(len(scores), -1), np.concatenate(self.coefficients))
+        weights = backend.tensor(_interpolation(self.knots, depths))
+        leading = pad(scores[:, : self.coefficients.shape[1] - 1], (1, 0), value=1)
+        terms = (weights[:, :, None] * leading[:, None]).flatten(1)
+        return scores - terms @ backend.tensor(np.concatenate(self.coefficients))
 
 
 def _leading(scores: np.ndarray, n: int) -> np.ndarray:

@@ -72,10 +72,10 @@ class FittedModality:
 
     def project(self, views: Views, backend: Backend) -> torch.Tensor:
         """Return each cell's scores from the features that it has, and zeros if it lacks the modality."""
-        scores = np.zeros((len(views), self.reducer.axes.shape[1]), np.float32)
+        scores = backend.zeros(len(views), self.reducer.axes.shape[1])
         for part, available in self.by_panel(views):
-            scores[part.cells] = self.reducer.restricted(available).project(part, backend)
-        return backend.tensor(scores)
+            scores[backend.index(part.cells)] = self.reducer.restricted(available).project(part, backend)
+        return scores
 
     def correct(
         self,

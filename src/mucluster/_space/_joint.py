@@ -106,9 +106,9 @@ def _fit_components(modality: Modality, views: Views, backend: Backend) -> tuple
     fitted = FittedModality(modality.name, modality.kind, modality.feature_names, modality.mask, reducer, {})
     if row_scores is None:
         return fitted, fitted.project(views, backend)
-    scores = np.zeros((len(views), row_scores.shape[1]), np.float32)
-    scores[modality.cells] = row_scores
-    return fitted, backend.tensor(scores)
+    scores = backend.zeros(len(views), row_scores.shape[1])
+    scores[backend.index(modality.cells)] = row_scores
+    return fitted, scores
 
 
 def _with_batches(

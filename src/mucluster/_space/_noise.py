@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 import numpy as np
+import torch
 from scipy import sparse
 
 from .._math._backend import Backend, host
@@ -38,12 +39,12 @@ def counting_noise(cells: JointCells, chosen: np.ndarray, backend: Backend, *, o
             if not has_both.any():
                 continue
             scores = in_parallel(partial(_scores, reducer, normaliser, has_both, backend), (first, second))
-            points = [weighting(backend.tensor(own), backend) for own in scores]
+            points = [weighting(own, backend) for own in scores]
             noise[rows[has_both]] = host(points[0] - points[1]) / 2
     return np.hstack(parts)
 
 
 def _scores(
     reducer: Reducer, normaliser: Normaliser, rows: np.ndarray, backend: Backend, half: sparse.csr_matrix
-) -> np.ndarray:
+) -> torch.Tensor:
     return reducer.scores(*normaliser(half if rows.all() else half[rows]), backend)

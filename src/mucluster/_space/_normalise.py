@@ -198,6 +198,14 @@ def read_normalised(
     parts: Iterable[tuple[Modality, np.ndarray]], normaliser: Normaliser, cells: np.ndarray
 ) -> tuple[Block, np.ndarray]:
     """Return the features and the depths of distinct cells, from each panel's rows. What was not measured is zero."""
+    values, rows, depths = read_as_stored(parts, normaliser, cells)
+    return (values if (np.diff(rows) > 0).all() else values[rows]), depths
+
+
+def read_as_stored(
+    parts: Iterable[tuple[Modality, np.ndarray]], normaliser: Normaliser, cells: np.ndarray
+) -> tuple[Block, np.ndarray, np.ndarray]:
+    """Do the same without a second copy: return the features as they were read, each cell's row, and its depth."""
     blocks = []
     positions = []
     depths = np.zeros(len(cells), np.float32)
@@ -216,10 +224,8 @@ def read_normalised(
     if is_lacking.any():
         zeros = sparse.csr_matrix((is_lacking.sum(), len(normaliser.features)), dtype=np.float32)
         blocks.append(zeros if normaliser.is_sparse else dense(zeros))
-    values = stack(blocks)
-    blocks.clear()  # They may fill much of the memory.
-    order = np.argsort(np.concatenate([*positions, np.flatnonzero(is_lacking)]))
-    return (values if (np.diff(order) > 0).all() else values[order]), depths
+    rows = np.argsort(np.concatenate([*positions, np.flatnonzero(is_lacking)]))
+    return stack(blocks), rows, depths
 
 
 def normalise_block(normaliser: Normaliser, encoding: Encoding, block: Block) -> tuple[Block, np.ndarray]:

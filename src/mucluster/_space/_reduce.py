@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
+import torch
 from scipy import sparse
 
 from .._math._backend import TINY, Backend, host
@@ -69,7 +70,7 @@ class Reducer:
     """Hashes of the sparse rows that the axes were fitted on, if those were only some of the cells."""
 
     @classmethod
-    def fit(cls, modality: Modality, backend: Backend) -> tuple[Reducer, np.ndarray | None]:
+    def fit(cls, modality: Modality, backend: Backend) -> tuple[Reducer, torch.Tensor | None]:
         """Fit the normalisation and the components.
 
         Also return the scores of all the modality's rows if the sample held them, so that they need no second read.
@@ -93,11 +94,12 @@ class Reducer:
         if normaliser.transform == "tfidf":
             # LSI's depth component is rarely pure, so depth is regressed out of all the components.
             design = np.column_stack([np.ones(len(depth)), np.log1p(depth)])
-            effect = np.linalg.lstsq(design, reducer.scores(features, depth, backend), rcond=None)[0]
+            effect = np.linalg.lstsq(design, host(reducer.scores(features, depth, backend)), rcond=None)[0]
             reducer = replace(reducer, depth_effect=effect.astype(np.float32))
         is_everyone = len(cells) == len(modality.cells)
         if is_everyone and modality.panels is None:
-            return reducer, reducer.scores(features, depth, backend)[np.searchsorted(cells, modality.cells)]
+            rows = backend.index(np.searchsorted(cells, modality.cells))
+            return reducer, reducer.scores(features, depth, backend)[rows]
         is_as_read = modality.panels is None or modality.panels.complete[modality.rows_of(cells)].all()
         if is_as_read and not is_everyone and not isinstance(features, np.ndarray):
             reducer = replace(reducer, sampled_rows=np.sort(reducer._hash_rows(features)))
@@ -114,23 +116,25 @@ class Reducer:
         is_spread = np.sum(self.axes**4, axis=0) < 1 / _FEW_FEATURES
         return is_spread | (not self.normaliser.is_sparse)
 
-    def project(self, modality: Modality, backend: Backend) -> np.ndarray:
+    def project(self, modality: Modality, backend: Backend) -> torch.Tensor:
         """Return the scores of all the modality's rows."""
         where = Backend.create() if modality.matrix.is_dask else backend  # A worker may have no GPU.
-        return modality.matrix.read(partial(_project_block, self, modality.encoding, where))
+        blocks = modality.matrix.map(partial(_project_block, self, modality.encoding, where))
+        return torch.cat(blocks).to(backend.device)
 
-    def scores(self, features: Block, depth: np.ndarray, backend: Backend) -> np.ndarray:
+    def scores(self, features: Block, depth: np.ndarray, backend: Backend) -> torch.Tensor:
         """Project normalised features."""
         axes = backend.tensor(self.axes)
         if isinstance(features, np.ndarray):
-            scores = host(backend.tensor(features - self.mean) @ axes)
+            scores = backend.tensor(features - self.mean) @ axes
         else:
-            scores = host(Operator(features, backend) @ axes) - self._projected_mean
-        intercept, slope = self.depth_effect
-        scores = scores - intercept - np.log1p(depth)[:, None] * slope
+            scores = Operator(features, backend) @ axes - backend.tensor(self._projected_mean)
+        if self.depth_effect.any():
+            intercept, slope = backend.tensor(self.depth_effect)
+            scores = scores - intercept - backend.tensor(np.log1p(depth))[:, None] * slope
         if len(self.sampled_rows):
-            self._discount_sampled(features, scores)
-        return self.depth_bias.remove(scores, depth)
+            self._discount_sampled(features, scores, backend)
+        return self.depth_bias.remove(scores, depth, backend)
 
     def restricted(self, available: np.ndarray) -> Reducer:
         """Adapt to a matrix that has only the `available` ones of the columns that this was fitted on."""
@@ -163,7 +167,7 @@ class Reducer:
         """Tell whether any direction of the scores is beyond some of the chosen features."""
         return bool(np.rint(np.trace(self.seen(has))) < self.axes.shape[1])
 
-    def _discount_sampled(self, features: sparse.csr_matrix, scores: np.ndarray) -> None:
+    def _discount_sampled(self, features: sparse.csr_matrix, scores: torch.Tensor, backend: Backend) -> None:
         """Take out the share of a score that is due to the cell's own pull on the axis.
 
         Without that, the cells that the axes were fitted on lie further out than all others, and cluster apart.
@@ -173,7 +177,7 @@ class Reducer:
         sampled = self.sampled_rows[places] == hashes
         own = features[sampled]
         own_share = row_sums(own, own.data**2)[:, None] / (len(self.sampled_rows) * self.variances + TINY)
-        scores[sampled] *= np.maximum(1 - own_share, 0)
+        scores[backend.index(np.flatnonzero(sampled))] *= backend.tensor(np.maximum(1 - own_share, 0))
 
     def _hash_rows(self, features: sparse.csr_matrix) -> np.ndarray:
         """Hash which features each cell has. That does not depend on its name, or on how the matrix is stored."""
@@ -210,11 +214,11 @@ def _measure_bias(reducer: Reducer, sample: Block, backend: Backend) -> DepthBia
     scored = []
     for block in (counts, thinned):
         features, depths = normaliser(block[has_reads])
-        scored.append(Scored(reducer.scores(features, depths, backend), depths))
+        scored.append(Scored(host(reducer.scores(features, depths, backend)), depths))
     return DepthBias.fit(*scored)
 
 
-def _project_block(reducer: Reducer, encoding: Encoding, backend: Backend, block: Block) -> np.ndarray:
+def _project_block(reducer: Reducer, encoding: Encoding, backend: Backend, block: Block) -> torch.Tensor:
     features, depth = reducer.normaliser(encoding.decode(block))
     return reducer.scores(features, depth, backend)
 

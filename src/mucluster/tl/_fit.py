@@ -76,9 +76,13 @@ def cluster(
         model, placement = fit_model(views, method, clustering, backend)
         has_row = screening.rows >= 0
         rows = screening.rows[has_row]
-        graph = build_graph(placement.graph_points(backend), clustering.n_neighbors, backend)
         columns = [confidence(placement), *modality_shares(placement, backend).T]
         embedding = host(placement.embedding)
+        leaves = placement.leaves
+        points = placement.graph_points(backend)
+        del placement  # The graph and the slots are the peak of memory, and need none of the cells' scores.
+        graph = build_graph(points, clustering.n_neighbors, backend)
+        del points
 
     options = Options(
         preset=preset,
@@ -98,19 +102,19 @@ def cluster(
             set_aside=screening.set_aside,
             cell_hashes=hash_names(reading.views.cell_names[has_row]),
             embedding_hashes=hash_rows(embedding)[rows],
-            leaves=placement.leaves[rows],
+            leaves=leaves[rows],
         )
         loadings = {}
         if isinstance(model.embedder, PlnmfgEmbedder):
-            loadings = spread_loadings(handler, placement.cells, model.embedder.factors.programmes)
+            loadings = spread_loadings(handler, views, model.space, model.embedder.factors.programmes)
             if not model.embedder.factors.converged:
                 warnings.warn(_not_converged(model.embedder), ConvergenceWarning, stacklevel=_CALLERS_FRAME)
         cuts = model.hierarchy.cuts
         slots = Slots(
             positions=reading.positions,
             rows=screening.rows,
-            labels=_labels(model.hierarchy, cuts.types, placement, rows),
-            levels={level: _labels(model.hierarchy, getattr(cuts, level), placement, rows) for level in levels},
+            labels=_labels(model.hierarchy, cuts.types, leaves, rows),
+            levels={level: _labels(model.hierarchy, getattr(cuts, level), leaves, rows) for level in levels},
             columns=dict(zip(_suffixes(views), columns, strict=True)),
             embedding=embedding,
             graph=graph,
@@ -147,9 +151,9 @@ def log_set_aside(screening: Screening) -> None:
         _log.warning(f"set aside {n_cells} of {len(screening.rows)} barcodes: {reason}")
 
 
-def _labels(hierarchy: Hierarchy, n_clusters: int, placement: Placement, rows: np.ndarray) -> pd.Categorical:
+def _labels(hierarchy: Hierarchy, n_clusters: int, leaves: np.ndarray, rows: np.ndarray) -> pd.Categorical:
     """Cut the tree, and number the clusters by size. Each of the `rows` counts, so copies of a cell do too."""
-    clusters = hierarchy.tree.cut(n_clusters)[placement.leaves]
+    clusters = hierarchy.tree.cut(n_clusters)[leaves]
     return as_labels(rank_by_size(clusters[rows], n_clusters)[clusters])
 
 
