@@ -1,4 +1,5 @@
 import os
+import shutil
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -30,6 +31,21 @@ def real():
     if not os.environ.get("MUCLUSTER_DATA"):
         pytest.skip("set MUCLUSTER_DATA to the folder of real data")
     return Path(os.environ["MUCLUSTER_DATA"])
+
+
+@pytest.fixture(scope="session")
+def public(tmp_path_factory):
+    """A folder with the two real sets of `datasets`: from the folder of real data, or else downloaded to the cache."""
+    folder = tmp_path_factory.mktemp("public")
+    with pytest.MonkeyPatch.context() as patch:
+        if os.environ.get("MUCLUSTER_DATA"):
+            cache = shutil.copytree(Path(os.environ["MUCLUSTER_DATA"], "upstream"), folder / "cache")
+            patch.setenv("MUCLUSTER_CACHE", str(cache))
+        elif not os.environ.get("MUCLUSTER_CACHE"):
+            pytest.skip("set MUCLUSTER_CACHE to a folder that two real sets may be downloaded to")
+        for load in (mc.datasets.pbmc_mosaic, mc.datasets.snare_cortex):
+            load().write(folder / f"{load.__name__}.h5mu")
+    return folder
 
 
 @pytest.fixture(params=["scunc", "plnmfg"])

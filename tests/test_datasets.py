@@ -1,5 +1,3 @@
-import shutil
-
 import mudata
 import pytest
 from scipy import sparse
@@ -34,15 +32,17 @@ def test_impossible_simulations_are_refused(options):
         mc.datasets.simulate(**options)
 
 
-def test_the_real_sets_load_from_the_cache(real, tmp_path, monkeypatch):
-    monkeypatch.setenv("MUCLUSTER_CACHE", str(shutil.copytree(real / "upstream", tmp_path / "cache")))
-    mosaic, cortex = mc.datasets.pbmc_mosaic(), mc.datasets.snare_cortex()
+def test_the_real_sets_load(public):
+    mosaic, cortex = (mudata.read_h5mu(public / f"{name}.h5mu") for name in ("pbmc_mosaic", "snare_cortex"))
     assert (mosaic.n_obs, mosaic["rna"].shape, mosaic.obs["batch"].nunique()) == (1600, (1200, 500), 4)
     assert mosaic.obs["cell_type"].notna().all()
-    expected = mudata.read_h5mu(real / "panel/snare_cortex.h5mu")
+    assert cortex.obs["cell_type"].isna().sum() == 1119
+
+
+def test_the_cortex_is_that_of_the_benchmarks(real, public):
+    cortex, expected = (mudata.read_h5mu(folder / "snare_cortex.h5mu") for folder in (public, real / "panel"))
     assert list(cortex["atac"].var_names) == list(expected["atac"].var_names)
     assert (cortex["atac"].X != expected["atac"].X).nnz == 0
-    assert cortex.obs["cell_type"].isna().sum() == 1119
 
 
 def test_a_download_with_the_wrong_hash_is_refused(tmp_path, monkeypatch):

@@ -16,4 +16,10 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version-file: .python-version
+      - uses: actions/cache@v4
+        with:
+          path: ${{ runner.temp }}/datasets
+          key: datasets-${{ hashFiles('src/mucluster/datasets/_download.py') }}
       - run: bash .ci/run
+        env:
+          MUCLUSTER_CACHE: ${{ runner.temp }}/datasets # The tests and tutorials download two real sets to it.

@@ -1,5 +1,6 @@
-"""Speed on a machine that is shared: beside busy processes, and beside a second fit."""
+"""Speed on a machine that is shared: beside busy processes, beside a second fit, and under a CPU quota."""
 
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -7,6 +8,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
+import torch
 
 from . import cases, peers
 from .measure import isolated, label, show, timed
@@ -21,6 +23,30 @@ def busy_cores():
         for other in others:
             other.kill()
             other.wait()
+
+
+# What a container's quota does: once a process has had one core's time in a tenth of a second, it waits for the next.
+THROTTLE = """
+import psutil, sys, time
+process = psutil.Process(int(sys.argv[1]))
+allowed = sum(process.cpu_times()[:2])
+while True:
+    end = time.monotonic() + 0.1
+    allowed = min(allowed, sum(process.cpu_times()[:2])) + 0.1
+    while time.monotonic() < end and sum(process.cpu_times()[:2]) < allowed:
+        time.sleep(0.004)
+    process.suspend()
+    time.sleep(max(end - time.monotonic(), 0))
+    process.resume()
+"""
+
+
+def _seconds_in_quota(*job):
+    """Time a process that believes it has 16 cores, and is given the time of one."""
+    torch.set_num_threads(16)
+    peers.THREADS = 16
+    subprocess.Popen([sys.executable, "-c", THROTTLE, str(os.getpid())], stderr=subprocess.DEVNULL)  # Ends with it.
+    return _seconds(*job)
 
 
 def _seconds(path, method, n_runs):
@@ -42,5 +68,6 @@ def crowding(arguments):
             "seconds alone": alone,
             "every core busy": busy / alone,
             "two at once": paired / alone,
+            "quota of one core": isolated(_seconds_in_quota, *job[1:]) / alone,
         }
     show("pbmc10k_cite", pd.DataFrame(rows).T, 2)

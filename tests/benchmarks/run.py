@@ -14,15 +14,17 @@ programmes       planted programmes, beside NMF and MOFA+
 atlas            120 simulated types
 nulls DATA       false splits of one population
 steadiness DATA  the number of types under other settings, and the calibration of the confidence
-scale            time and peak memory on large simulations, beside scranpy
-crowding DATA    the slowdown on a machine that is shared
+scale [FOLDER]   time and peak memory on large simulations, beside scranpy; FOLDER keeps them for the next run
+crowding DATA    the slowdown on a machine that is shared, and under a CPU quota
+startup DATA     the command, with and without a report, beside the time of its imports
 width            the time of every other public path
-stream           the peak memory of clustering a file that is much larger
+stream           clustering a file that is larger than the memory allowed
 
 DATA is the folder of real data, with panel/, shallow/, extra/ and upstream/.
 """
 
 import argparse
+import importlib
 import sys
 import warnings
 from pathlib import Path
@@ -42,6 +44,7 @@ def main():
         "graphs",
         "prediction",
         "crowding",
+        "startup",
         "doublets",
         "guidance",
         "papers",
@@ -61,9 +64,8 @@ def main():
     parser.add_argument("--told-k", action="store_true", help="give mucluster the true number of types")
     parser.add_argument("--device", default="cpu")
     arguments = parser.parse_args()
-    from benchmarks import accuracy, crowding, doublets, guidance, hierarchy, papers, prediction, programmes, speed
-
-    modules = (accuracy, crowding, doublets, guidance, hierarchy, papers, prediction, programmes, speed)
+    names = ["accuracy", "crowding", "doublets", "guidance", "hierarchy", "large", "papers", "prediction", "programmes"]
+    modules = [importlib.import_module(f"benchmarks.{name}") for name in (*names, "speed")]
     module = next(module for module in modules if hasattr(module, arguments.command))
     if arguments.folder is None and arguments.command not in {"atlas", "programmes", "scale", "width", "stream"}:
         parser.error(f"{arguments.command} needs a folder")

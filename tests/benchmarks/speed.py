@@ -1,45 +1,33 @@
 """Benchmarks that time. Nothing else should run beside them."""
 
-import resource
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-import anndata
-import h5py
-import mudata
-import numpy as np
 import pandas as pd
 from matplotlib import pyplot as plt
 
 import mucluster as mc
 
-from . import cases, peers
+from . import cases
 from .measure import TOOLS, forget_peak, isolated, label, peak_gib, scores, show, timed
 
-INPUTS = {
-    "5k": {"n_cells": 5000},
-    "100k": {"n_cells": 100_000},
-    "1m": {"n_cells": 1_000_000},
-    "multiome": {
-        "n_cells": 100_000,
-        "modalities": ["rna", "atac"],
-        "n_features": {"rna": 30_000, "atac": 150_000},
-        "depth": {"rna": 1500, "atac": 2000},
-    },
-}
 
-
-def _runs(paths, method, seeds, told_k, device):
+def time_method(paths, method, seeds, told_k, device, batch_key=None):
     """Time one method on each file, after a small run that loads its code. Memory includes the input and imports."""
     warm = mc.datasets.simulate(1000)
-    first, later = (timed(label, method, warm)[1] for _ in range(2))
+    first, later = (timed(label, method, warm, device=device)[1] for _ in range(2))
     rows = []
     for path in paths:
         for seed in range(seeds if method in TOOLS else 1):
-            mdata, truth = cases.load(path)
-            options = {"rng": seed, "device": device, "n_clusters": truth.nunique() if told_k else None}
+            mdata, truth = cases.load(path, keep=[batch_key] if batch_key else [])
+            options = {
+                "batch_key": batch_key,
+                "rng": seed,
+                "device": device,
+                "n_clusters": truth.nunique() if told_k else None,
+            }
             forget_peak()
             before = peak_gib()
             labels, seconds = timed(label, method, mdata, **options)
@@ -49,7 +37,7 @@ def _runs(paths, method, seeds, told_k, device):
     return rows
 
 
-def _tables(rows, measures):
+def tables(rows, measures):
     for measure, digits in measures.items():
         table = rows.pivot_table(index="data", columns="method", values=measure, sort=False)
         if measure in {"ARI", "type F1"}:
@@ -61,35 +49,11 @@ def compare(arguments):
     paths = [path for path in sorted(arguments.folder.glob("*.h5mu")) if path.stem in (arguments.only or [path.stem])]
     methods = [method for method in arguments.methods if method in TOOLS or not arguments.told_k]
     rows = [
-        row for m in methods for row in isolated(_runs, paths, m, arguments.seeds, arguments.told_k, arguments.device)
+        row
+        for m in methods
+        for row in isolated(time_method, paths, m, arguments.seeds, arguments.told_k, arguments.device)
     ]
-    _tables(pd.DataFrame(rows), {"ARI": 3, "type F1": 3, "k": 0, "seconds": 2, "peak GiB": 2})
-
-
-def _simulate(path, options):
-    mc.datasets.simulate(n_types=15, rng=7, **options).write(path)
-
-
-def _scanpy_then_scran(path):
-    mdata, truth = cases.load(path)
-    labels, seconds = timed(peers.scran, mdata, reducer=lambda name, x: peers.reduce(name, x).T)
-    return [
-        {"data": path.stem, "method": "scranpy", "seconds": seconds, "peak GiB": peak_gib(), **scores(truth, labels)}
-    ]
-
-
-def scale(arguments):
-    rows = []
-    for name in arguments.only or INPUTS:
-        with tempfile.TemporaryDirectory() as folder:
-            isolated(_simulate, path := Path(folder, f"{name}.h5mu"), INPUTS[name])
-            print(f"{name}: {path.stat().st_size / 2**30:.2f} GiB", flush=True)
-            for method in arguments.methods:
-                if method in TOOLS or (method == "scranpy" and name in {"5k", "100k"}):
-                    rows += isolated(_runs, [path], method, 1, False, arguments.device)
-                elif method == "scranpy" and name == "multiome":
-                    rows += isolated(_scanpy_then_scran, path)
-    _tables(pd.DataFrame(rows), {"seconds": 2, "peak GiB": 2, "extra GiB": 2, "ARI": 3, "first call": 2})
+    tables(pd.DataFrame(rows), {"ARI": 3, "type F1": 3, "k": 0, "seconds": 2, "peak GiB": 2})
 
 
 def _command(*words):
@@ -166,32 +130,14 @@ def width(arguments):
         show("seconds", {f"{n:,} cells": _paths(n, arguments.device, Path(folder)) for n in (10_000, 100_000)}, 2)
 
 
-def stream(arguments, copies=14, n=10_000):
-    """Repeat a deep simulation down a file, then cluster it from the command line and read the command's peak."""
-    part = mc.datasets.simulate(n, n_features={"rna": 12_000}, depth={"rna": 12_000})
-    names = [f"cell{i}" for i in range(copies * n)]
-    rng = np.random.default_rng(0)
+def startup(arguments):
     with tempfile.TemporaryDirectory() as folder:
-        path, out = Path(folder, "in.h5mu"), Path(folder, "out.h5mu")
-        cases.rebuild({name: np.zeros((len(names), 0)) for name in part.mod}, names).write(path)
-        with h5py.File(path, "r+") as file:
-            for name, adata in part.mod.items():
-                group = file["mod"][name]
-                del group["X"], group["var"]
-                anndata.io.write_elem(group, "var", adata.var)
-                for _ in range(copies):
-                    x = adata.X.copy()
-                    x.data = (rng.binomial(x.data.astype(int) - 1, 0.7) + 1).astype("f4")
-                    if "X" in group:
-                        anndata.io.sparse_dataset(group["X"]).append(x)
-                    else:
-                        anndata.io.write_elem(group, "X", x, dataset_kwargs={"indptr_dtype": "int64"})
-        seconds = timed(_command, "run", path, "-o", out, "--stream", "--device", arguments.device)[1]
-        labels = mudata.read_h5mu(out, backed=True).obs["scunc"].to_numpy()
-        row = {
-            "file GiB": path.stat().st_size / 2**30,
-            "peak GiB": resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20,
-            "seconds": seconds,
-            "ARI": mc.metrics.ari(np.tile(part.obs["cell_type"], copies), labels),
+        run = ("run", arguments.folder / "panel/pbmc10k_cite.h5mu", "-o", Path(folder, "out.h5mu"))
+        imports = [sys.executable, "-c", "import torch, mudata, scanpy"]
+        calls = {
+            "`import torch, mudata, scanpy`": lambda: subprocess.run(imports, check=True),
+            "`mucluster run`": lambda: _command(*run),
+            "`mucluster run --report`": lambda: _command(*run, "--report", Path(folder, "report.html")),
         }
-    show("streamed", pd.DataFrame([row], [f"{len(names):,} cells"]), 2)
+        runs = pd.DataFrame([{name: timed(call)[1] for name, call in calls.items()} for _ in range(arguments.seeds)])
+    show("pbmc10k_cite, in a new process", {"seconds": runs.median()}, 1)

@@ -7,6 +7,7 @@ from anndata import AnnData
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.sparse.csgraph import connected_components
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from support import simulated, views_of
 
@@ -255,3 +256,15 @@ def test_lineages_end_at_the_widest_gap_and_doublets_join_first():
     for link in links:
         tree = tree.with_merge(link.a, link.b, 0)
     assert tree.cut(3).tolist() == [*lineages, 0]
+
+
+@pytest.mark.parametrize("n_islands", [1, 7])
+def test_islands_are_tied_by_one_edge_each(backend, n_islands):
+    # Tight handfuls, so that only the later neighbours hold an island together.
+    rng = np.random.default_rng(0)
+    points = np.repeat(rng.normal(size=(140, 8)), 5, axis=0) + rng.normal(0, 0.001, (700, 8))
+    points[:, 0] += 100 * (np.arange(700) * n_islands // 700)
+    loose, tied = (build_graph(backend.tensor(points), 20, backend, connect=connect) for connect in (False, True))
+    assert connected_components(loose.connectivities)[0] == n_islands
+    assert connected_components(tied.connectivities)[0] == 1
+    assert (loose.positions != tied.positions).sum() == n_islands - 1

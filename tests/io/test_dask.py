@@ -9,6 +9,7 @@ import mudata
 import numpy as np
 import pytest
 from anndata.experimental import read_elem_lazy
+from benchmarks import cases
 from distributed import Client, LocalCluster
 from scipy import sparse
 from support import dense, join, like, simulated
@@ -110,3 +111,17 @@ def test_the_command_streams_a_file_stored_by_column(mdata, tmp_path, monkeypatc
     mc.tl.scunc(mdata)
     assert list(result.obs["scunc"]) == list(mdata.obs["scunc"])
     assert (result["rna"].X != mdata["rna"].X).nnz == 0
+
+
+def test_looking_inside_the_branches_costs_two_reads_however_many_there_are():
+    mdata = cases.nested(2400, shape=(3, 3, 2), n_genes=600)[0]
+    reads = []
+    x = da.from_array(mdata["rna"].X, chunks=(-1, -1), asarray=False)
+    mdata["rna"].X = x.map_blocks(lambda block: reads.append(1) or block, meta=x._meta)
+    counts = []
+    for look_again in (False, True):
+        reads.clear()
+        mc.tl.scunc(mdata, look_again=look_again)
+        counts.append(len(reads))
+    assert mdata.obs["scunc"].nunique() >= 9
+    assert 1 <= counts[1] - counts[0] <= 2

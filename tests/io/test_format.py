@@ -1,5 +1,6 @@
-"""The stored format: files of version 1, and damaged records."""
+"""The stored format: files of each released version, and damaged records."""
 
+import lzma
 from copy import deepcopy
 from pathlib import Path
 
@@ -38,6 +39,17 @@ def test_a_plain_file_of_version_1_maps_as_it_did(tool):
     query = mc.tl.ingest(as_query(reference), reference, key=tool, copy=True)
     assert query.obs[tool].to_dict() == reference.obs[tool].to_dict()
     np.testing.assert_allclose(query.obsm[f"X_{tool}"], reference.obsm[f"X_{tool}"], atol=1e-3)
+
+
+def test_a_file_of_version_2_gives_what_it_gave(tool, tmp_path):
+    """It has batches, gaps, splits inside branches and a cluster that was divided afterwards."""
+    (tmp_path / "stored.h5mu").write_bytes(lzma.decompress((DATA / "mosaic_format2.h5mu.xz").read_bytes()))
+    reference = mudata.read_h5mu(tmp_path / "stored.h5mu")
+    query = mc.tl.ingest(as_query(reference), reference, key=tool, batch_key="batch", copy=True)
+    for column in (f"{tool}_coarse", tool, f"{tool}_fine"):
+        assert (query.obs[column].astype(str) == reference.obs[column].astype(str)).mean() >= 0.99
+    mc.tl.cut(reference, 3, key=tool, key_added="cut")
+    assert reference.obs["cut"].to_dict() == reference.obs[f"{tool}_cut"].to_dict()
 
 
 def test_a_cluster_of_version_1_can_be_divided(tool, tmp_path):

@@ -10,7 +10,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from mucluster._math._backend import Backend, host
 from mucluster._math._kmeans import kmeans
-from mucluster._math._linear import Operator, column_moments, principal_axes
+from mucluster._math._linear import Operator, column_moments, principal_axes, stack, take_columns
 from mucluster._math._neighbors import jaccard, nearest, neighbors
 from mucluster._math._sample import sample_by_group
 
@@ -82,3 +82,16 @@ def test_each_group_is_sampled_up_to_its_limit(backend):
     assert np.bincount(groups[drawn]).tolist() == [10, 5, 0, 10]
     assert (np.diff(drawn) > 0).all()
     assert np.bincount(groups[sample_by_group(groups, np.array([1, 2, 3, 4]), backend)]).tolist() == [1, 2, 0, 4]
+
+
+@given(st.integers(0, 99), st.floats(0, 1))
+def test_columns_and_stacks_equal_scipys(seed, share):
+    x = sparse.random(30, 40, 0.1, "csr", np.float32, random_state=seed)
+    columns = np.flatnonzero(np.random.default_rng(seed).random(40) < share)
+    np.testing.assert_array_equal(take_columns(x, columns).toarray(), x.toarray()[:, columns])
+    np.testing.assert_array_equal(stack([x[:7], x[7:7], x[7:]]).toarray(), x.toarray())
+
+
+def test_of_equal_distances_the_first_is_nearest(backend):
+    points = backend.tensor(np.tile([[1, 0], [-1, 0], [0, 2], [0, -2]], (10, 1)))
+    assert host(nearest(backend.zeros(1, 2), points, 5)[1]).tolist() == [[0, 1, 4, 5, 8]]

@@ -3,10 +3,10 @@ import pytest
 import scanpy as sc
 from anndata import AnnData
 from muon import prot
-from scipy import sparse
+from scipy import sparse, stats
 from support import clr, dense, log_normalised, scaled, simulated, tfidf, views_of
 
-from mucluster._math._backend import host
+from mucluster._math._backend import Backend, host
 from mucluster._math._sample import sample_with_rare
 from mucluster._space._batch import Correction
 from mucluster._space._encoding import Encoding, detect_encoding
@@ -16,6 +16,7 @@ from mucluster._space._normalise import Normaliser
 from mucluster._space._reduce import Reducer
 from mucluster._space._reliability import reliability
 from mucluster._space._select import select_features
+from mucluster._space._thin import halve
 
 COUNTS = Encoding("counts")
 
@@ -125,6 +126,27 @@ def test_a_sample_keeps_a_rare_group(backend):
     sample = sample_with_rare(points, 2000, backend)
     assert np.isin(np.arange(30), sample).all()
     assert len(sample) < 2100
+
+
+def test_a_sample_does_not_favour_the_tail_of_a_large_group(backend):
+    points = backend.normal(200_000, 10) / 30
+    points[30:, :2] += backend.normal(200_000 - 30, 2)
+    points[:30, 5] += 4
+    sample = sample_with_rare(points, 4000, backend)
+    assert np.isin(np.arange(30), sample).all()
+    is_far = host(points[:, :2].norm(dim=1)) > 3.5
+    assert is_far.sum() > 400
+    assert is_far[sample].sum() < 0.15 * is_far.sum()
+
+
+@pytest.mark.parametrize("n_reads", [1, 5, 32, 33, 400])
+def test_halves_are_binomial(n_reads):
+    counts = sparse.csr_matrix(np.full((200, 100), n_reads, "f4"))
+    first, second = halve(counts, Backend.create())
+    assert (first + second != counts).nnz == 0
+    assert first.data.all()
+    found = np.bincount(dense(first).astype(int).ravel(), minlength=n_reads + 1).cumsum() / counts.nnz
+    np.testing.assert_allclose(found, stats.binom.cdf(np.arange(n_reads + 1), n_reads, 0.5), atol=0.012)
 
 
 def test_batch_correction_moves_unshared_types_with_their_batch(backend):

@@ -121,8 +121,8 @@ def test_two_real_batches(fit, real):
     assert mc.metrics.ari(truth, fit(mdata, batch_key="batch")) >= 0.8
 
 
-def test_a_real_mosaic(fit, real):
-    mdata, truth = cases.load(real / "upstream/quickstart_pbmc_mosaic.h5mu", "celltype", ["batch"])
+def test_a_real_mosaic(fit, public):
+    mdata, truth = cases.load(public / "pbmc_mosaic.h5mu", keep=["batch"])
     labels = fit(mdata, batch_key="batch")
     assert labels.notna().sum() == 1600
     for name in mdata.mod:

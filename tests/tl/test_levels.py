@@ -57,9 +57,9 @@ def test_a_carried_column_keeps_the_name_of_a_level(mdata):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["pbmc10k_cite", "snare_cortex"])
-def test_cells_given_nine_tenths_keep_their_type_about_that_often(fit, tool, real, name):
-    first, second = cases.halves(cases.load(real / f"panel/{name}.h5mu")[0])
+@pytest.mark.parametrize(("folder", "name"), [("real", "panel/pbmc10k_cite"), ("public", "snare_cortex")])
+def test_cells_given_nine_tenths_keep_their_type_about_that_often(fit, tool, request, folder, name):
+    first, second = cases.halves(cases.load(request.getfixturevalue(folder) / f"{name}.h5mu")[0])
     labels = fit(first)
     mc.tl.ingest(second, first, correct_batch=False)
     kept = labels.astype(str) == second.obs[tool].astype(str)
@@ -99,10 +99,11 @@ def test_stages_are_types_if_they_differ_as_much_as_the_other_types_do(fit, tool
 
 
 @pytest.mark.slow
-def test_the_lineages_of_the_cortex(fit, tool, real):
-    mdata, truth = cases.load(real / "panel/snare_cortex.h5mu")
+def test_the_lineages_of_the_cortex(fit, tool, public):
+    mdata, truth = cases.load(public / "snare_cortex.h5mu")
     n_types = fit(mdata).nunique()
     lineages = mdata.obs[f"{tool}_coarse"]
+    assert mc.metrics.ari(truth, mdata.obs[tool]) > 0.7
     usual = lineages.groupby(truth).agg(lambda values: values.mode()[0])
     assert lineages.nunique() < 2 / 3 * n_types
     assert usual["InP"] == usual["InS"]

@@ -120,8 +120,8 @@ def test_textbook_markers_of_blood(real):
 
 
 @pytest.mark.slow
-def test_textbook_markers_of_the_cortex(real):
-    mdata = cases.load(real / "panel/snare_cortex.h5mu", keep=["cell_type"])[0]
+def test_textbook_markers_of_the_cortex(public):
+    mdata = cases.load(public / "snare_cortex.h5mu", keep=["cell_type"])[0]
     table = mc.tl.markers(mdata, 5, key="cell_type")
     found = table.groupby("cluster", observed=True)["feature"].agg(set)
     expected = {

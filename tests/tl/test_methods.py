@@ -116,8 +116,8 @@ def test_overlapping_programmes_are_recovered_and_the_background_is_one_factor()
 
 
 @pytest.mark.slow
-def test_the_factors_of_the_cortex_are_led_by_markers(real):
-    mdata = cases.load(real / "panel/snare_cortex.h5mu")[0]
+def test_the_factors_of_the_cortex_are_led_by_markers(public):
+    mdata = cases.load(public / "snare_cortex.h5mu")[0]
     mc.tl.plnmfg(mdata)
     genes = mc.tl.top_features(mdata, 3).query("modality == 'rna'")
     assert genes.loc[genes["feature"] == "Malat1", "factor"].tolist() in ([], [genes["factor"].max()])

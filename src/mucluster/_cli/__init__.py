@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import signal
 import sys
 from collections.abc import Sequence
@@ -92,4 +93,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def entry() -> None:
     """Run as a program."""
-    sys.exit(main())
+    status = main()
+    gc.freeze()  # Python would spend a second on the way out, looking for garbage among all that was imported.
+    sys.exit(status)

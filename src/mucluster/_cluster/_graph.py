@@ -110,14 +110,24 @@ def without_loops(graph: sparse.spmatrix) -> sparse.csr_matrix:
     return graph
 
 
+def with_graph(points: np.ndarray, graph: sparse.csr_matrix) -> AnnData:
+    """Return a scratch object that has a graph where every version of scanpy looks for one by default."""
+    record = {
+        "connectivities_key": "connectivities",
+        "distances_key": "distances",
+        "params": {"method": "jaccard", "use_rep": "X"},
+    }
+    return AnnData(points, obsp={"connectivities": graph}, uns={"neighbors": record})
+
+
 def micro_clusters(graph: sparse.csr_matrix, resolution: float, flavor: Flavor, backend: Backend) -> np.ndarray:
     """Find modularity communities."""
     with quiet_scanpy():
-        scratch = AnnData(shape=(graph.shape[0], 0))
+        edges = sparse.triu(graph, format="csr")  # Each once: scanpy would add it twice.
+        scratch = with_graph(np.zeros((graph.shape[0], 0), np.float32), edges)
         sc.tl.leiden(
             scratch,
             resolution=resolution,
-            adjacency=sparse.triu(graph, format="csr"),  # Each edge once: scanpy would add it twice.
             flavor=flavor,
             directed=False,
             n_iterations=_LEIDEN_ITERATIONS,

@@ -5,10 +5,9 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 import scanpy as sc
-from anndata import AnnData
 from scipy import sparse
 
-from .._cluster._graph import build_graph, contract
+from .._cluster._graph import build_graph, contract, with_graph
 from .._math._backend import TINY, Backend, host
 from .._math._modes import computing
 from .._math._neighbors import nearest
@@ -82,12 +81,7 @@ def _lay_out(points: np.ndarray, graph: sparse.csr_matrix, backend: Backend) -> 
     components = centred @ np.linalg.eigh(centred.T @ centred)[1][:, ::-1]
     start = np.pad(components, ((0, 0), (0, 1)))[:, :2]
     start = start + backend.rng.normal(0, _JITTER, start.shape)
-    record = {
-        "connectivities_key": "connectivities",
-        "distances_key": "distances",
-        "params": {"method": "jaccard", "use_rep": "X"},
-    }
     with quiet_scanpy():
-        scratch = AnnData(points, obsp={"connectivities": graph.copy()}, uns={"neighbors": record})
+        scratch = with_graph(points, graph.copy())
         sc.tl.umap(scratch, init_pos=start, maxiter=_EPOCHS)
     return scratch.obsm["X_umap"]

@@ -31,7 +31,7 @@ def sample_by_group(groups: np.ndarray, at_most: int | np.ndarray, backend: Back
 
 
 def sample_with_rare(points: torch.Tensor, size: int, backend: Backend) -> np.ndarray:
-    """Return a uniform sample of `size` points, plus the small, tight groups that it would miss. Sorted."""
+    """Return a uniform sample of `size` points, plus the small, separate groups that it would miss. Sorted."""
     uniform = backend.sample(len(points), size)
     if len(uniform) == len(points):
         return uniform

@@ -42,7 +42,7 @@ def write_labels(axes: Axes, points: np.ndarray, labels: pd.Series, font_size: f
         half = np.array([len(str(name)), 1]) * _LETTER / 2
         offsets = np.vstack([np.zeros((1, 2)), *(directions * (half + ring / 2) for ring in _RINGS)])
         options = places[is_own][anchor] + offsets
-        covers = (np.abs(options[:, None] - places) < half).all(2)
+        covers = cdist(options / half, places / half, "chebyshev") < 1
         overlaps = (np.abs(options[:, None] - centres) < half + halves).all(2).sum(1)
         is_outside = ((options - half < corners[0]) | (options + half > corners[1])).any(1)
         costs = moves + _OVERLAP_COST * overlaps + _HIDING_COST * covers @ weights
