@@ -10,7 +10,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from mucluster._math._backend import Backend, host
 from mucluster._math._kmeans import kmeans
-from mucluster._math._linear import Operator, column_moments, principal_axes, stack, take_columns
+from mucluster._math._linear import Operator, column_moments, count_detected, principal_axes, stack, take_columns
 from mucluster._math._neighbors import jaccard, nearest, neighbors
 from mucluster._math._sample import sample_by_group
 
@@ -95,3 +95,14 @@ def test_columns_and_stacks_equal_scipys(seed, share):
 def test_of_equal_distances_the_first_is_nearest(backend):
     points = backend.tensor(np.tile([[1, 0], [-1, 0], [0, 2], [0, -2]], (10, 1)))
     assert host(nearest(backend.zeros(1, 2), points, 5)[1]).tolist() == [[0, 1, 4, 5, 8]]
+
+
+@pytest.mark.filterwarnings("error")
+def test_read_only_blocks_are_read_without_a_warning():
+    x = sparse.random(30, 40, 0.1, "csr", np.float32, random_state=0)
+    for array in (x.data, x.indices, x.indptr):
+        array.flags.writeable = False
+    np.testing.assert_array_equal(count_detected(x), x.getnnz(0))
+    np.testing.assert_array_equal(take_columns(x, np.arange(5)).toarray(), x.toarray()[:, :5])
+    backend = Backend.create()
+    np.testing.assert_array_equal(host(Operator(x, backend) @ backend.identity(40)), x.toarray())

@@ -21,7 +21,7 @@ from ._settings import Flavor
 _CELLS_PER_NEIGHBOR = 8  # In a small data set, a list stays within a type of an eighth of the cells.
 _FEWEST_NEIGHBORS = 5
 _SMALLEST_LEAF = 5  # The dip test needs four values.
-_JOINING_NEIGHBORS = 4  # Following all of them would take five times as long.
+_JOINING_NEIGHBORS = 4  # Following all of them would take several times as long.
 _LEIDEN_ITERATIONS = 2  # What scanpy recommends with igraph.
 
 

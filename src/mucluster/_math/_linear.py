@@ -33,6 +33,11 @@ _POWER_STEPS = 6
 _LEAST_VARIANCE = 1e-6  # Relative to the first axis. Anything smaller is the rounding of float32.
 
 
+def _as_tensor(array: np.ndarray) -> torch.Tensor:
+    """Share an array's memory, unless it is read-only, which torch would warn about."""
+    return torch.from_numpy(np.require(array, requirements="W"))
+
+
 def dense(block: Block) -> np.ndarray:
     """Return a block as an array."""
     return block if isinstance(block, np.ndarray) else block.toarray()
@@ -76,7 +81,7 @@ def per_entry(block: sparse.csr_matrix, by_row: np.ndarray) -> np.ndarray:
 
 def per_column(block: sparse.csr_matrix, by_column: np.ndarray) -> np.ndarray:
     """Repeat each column's value for each of its entries. numpy would first widen the indices."""
-    return torch.from_numpy(by_column.copy()).index_select(0, torch.from_numpy(block.indices)).numpy()
+    return _as_tensor(by_column).index_select(0, _as_tensor(block.indices)).numpy()
 
 
 def take_columns(block: Block, columns: np.ndarray) -> Block:
@@ -136,7 +141,7 @@ def count_detected(block: Block) -> np.ndarray:
     """Return the number of values in each column that are not zero."""
     if isinstance(block, np.ndarray):
         return np.count_nonzero(block, axis=0)
-    return torch.bincount(torch.from_numpy(block.indices), minlength=block.shape[1]).numpy()
+    return torch.bincount(_as_tensor(block.indices), minlength=block.shape[1]).numpy()
 
 
 def column_moments(block: Block) -> tuple[np.ndarray, np.ndarray]:
@@ -162,8 +167,8 @@ class Operator:
         self.backend = backend
         self.values = backend.tensor(entries(block))
         if not isinstance(block, np.ndarray):
-            self.columns = torch.from_numpy(block.indices).to(backend.device)
-            self.offsets = torch.from_numpy(block.indptr).to(backend.device, self.columns.dtype)
+            self.columns = _as_tensor(block.indices).to(backend.device)
+            self.offsets = _as_tensor(block.indptr).to(backend.device, self.columns.dtype)
 
     @cached_property
     def T(self) -> Operator | torch.Tensor:
