@@ -39,6 +39,14 @@ def test_every_cell_uses_the_antibodies_that_it_has(fit, tool, design, filler):
     assert data.uns[tool]["modalities"]["adt"]["n_features"] == 14
 
 
+def test_types_do_not_part_by_panel_where_no_cell_has_every_gene():
+    mdata = simulated(600, modalities=("rna",), separation=1.5, n_features={"rna": 1200}, rng=3)
+    features = np.arange(mdata.n_vars)
+    data = outer_join(mdata, "rna", CELLS % 2, [features % 4 == 0, features % 4 == 1], np.nan)
+    mc.tl.scunc(data)
+    assert finds_types(data.obs["scunc"], mdata)
+
+
 @pytest.mark.parametrize("name", ["rna", "atac"])
 def test_genes_or_peaks_that_differ(fit, name):
     mdata = simulated(600, modalities=(name,), separation=1.5)
