@@ -111,7 +111,7 @@ def test_embedding_names_each_cluster_beside_its_cells(fitted):
     points = pd.DataFrame(fitted.obsm["X_scunc_umap"])
     assert points.groupby(fitted.obs["scunc"].to_numpy()).var().sum(axis=1).max() < points.var().sum() / 5
     for text in ax.texts:
-        assert fitted.obs["scunc"].iloc[(points - text.xy).abs().sum(axis=1).argmin()] == text.get_text()
+        assert fitted.obs["scunc"].iloc[(points - np.array(text.xy)).abs().sum(axis=1).argmin()] == text.get_text()
     assert len(ax.texts) == 4
 
 
@@ -124,6 +124,14 @@ def test_embedding_draws_columns_features_and_factors(fitted):
         np.testing.assert_allclose(np.sort(ax.collections[0].get_array()), np.sort(values), atol=1e-5)
     with pytest.raises(KeyError, match="no column of obs, and no feature"):
         mc.pl.embedding(fitted, "nothing")
+
+
+def test_embedding_gives_each_panel_its_own_title_and_scale(fitted):
+    genes = list(fitted["rna"].var_names[:2])
+    panels = mc.pl.embedding(fitted, genes, title=["a", "b"], vmax=[1, 2], show=False)
+    assert [(ax.get_title(), ax.collections[0].norm.vmax) for ax in panels] == [("a", 1), ("b", 2)]
+    with pytest.raises(ValueError, match="3 values for 2 panels"):
+        mc.pl.embedding(fitted, genes, vmax=[1, 2, 3])
 
 
 def test_a_large_umap_places_the_other_cells_in_their_cluster(fitted, monkeypatch):

@@ -25,6 +25,7 @@ _LARGEST_DOT = 80
 _PANEL_INCHES = (6.0, 5.2)
 _SMALL_PANEL_INCHES = (4.4, 3.7)
 _MOST_LARGE_LABELS = 40
+_BY_PANEL = ("title", "marker", "vmin", "vmax", "vcenter", "norm")
 
 
 def embedding(
@@ -61,7 +62,8 @@ def embedding(
     show
         Whether to show the figure. If not, the axes are returned.
     kwargs
-        For scanpy, such as `legend_loc`, `groups`, `palette`, `size` or `vmax`.
+        For scanpy, such as `legend_loc`, `groups`, `palette`, `size` or `vmax`. A list for `title`, `marker` or the
+        colour scale has one value for each panel.
     """
     handler = DataHandler(data)
     key = default_key(data) if key is None else key
@@ -75,12 +77,13 @@ def embedding(
     # In a random order, so that no batch hides the ones before it.
     order = np.random.default_rng(0).permutation(np.flatnonzero(np.isfinite(points).all(1)))
     options = {"size": min(_INK / len(order), _LARGEST_DOT), "frameon": False, **kwargs}
+    by_panel = _options_by_panel(options, len(columns))
 
     with plain_text():
         panels = [ax] if ax is not None else _new_panels(len(columns), ncols)
         names_to_write = {}
-        for axes, (title, values) in zip(panels, columns.items(), strict=True):
-            own = {"title": title, **options}
+        for axes, (title, values), given in zip(panels, columns.items(), by_panel, strict=True):
+            own = {"title": title, **given}
             if title == batch_key or pd.api.types.is_bool_dtype(values) or not pd.api.types.is_numeric_dtype(values):
                 colors = label_colors(data, title, values.astype("category"))
                 values = values.astype("category").cat.remove_unused_categories()
@@ -105,6 +108,20 @@ def _coordinates(data: MuData | AnnData, key: str, basis: str | None) -> np.ndar
     if slot not in data.obsm:
         raise KeyError(f"There is no {slot!r} in obsm. It has {list(data.obsm)}.")
     return np.asarray(data.obsm[slot])
+
+
+def _options_by_panel(options: dict[str, Any], n_panels: int) -> list[dict[str, Any]]:
+    """Deal out the lists that scanpy would, had it drawn all the panels."""
+    by_panel = [dict(options) for _ in range(n_panels)]
+    for name in _BY_PANEL:
+        values = options.get(name)
+        if not isinstance(values, list | tuple) or len(values) == 1:
+            continue
+        if len(values) != n_panels:
+            raise ValueError(f"`{name}` has {len(values)} values for {n_panels} panels.")
+        for own, value in zip(by_panel, values, strict=True):
+            own[name] = value
+    return by_panel
 
 
 def _new_panels(n_panels: int, most_columns: int) -> list[Axes]:
