@@ -20,7 +20,7 @@ from . import cases, peers
 from .measure import TOOLS, isolated, peak_gib, scores, show, timed
 from .speed import tables, time_method
 
-MEMORY_CAP = 2.5 * 2**30
+MEMORY_CAP = 3 * 2**30  # It also counts what the libraries reserve and never touch.
 
 
 def _atlas(n_cells, **options):
@@ -106,7 +106,7 @@ def _store_by_column(source, path):
 def _run_capped(path, out, device):
     """Run the command in a process whose allocations fail beyond the cap. Return its peak of resident GiB."""
     words = ["run", path, "-o", out, "--stream", "--device", device, "--quiet", "--force"]
-    cap = partial(resource.setrlimit, resource.RLIMIT_DATA, (int(MEMORY_CAP),) * 2)
+    cap = partial(resource.setrlimit, resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
     with subprocess.Popen([sys.executable, "-m", "mucluster", *words], preexec_fn=cap) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
