@@ -20,7 +20,7 @@ from . import cases, peers
 from .measure import TOOLS, isolated, peak_gib, scores, show, timed
 from .speed import tables, time_method
 
-MEMORY_CAP = 3 * 2**30  # It also counts what the libraries reserve and never touch.
+MEMORY_CAP = 4 * 2**30  # It also counts what the libraries reserve and never touch.
 
 
 def _atlas(n_cells, **options):
